@@ -1,0 +1,1 @@
+"""Ray: the local runtime and Ray Train. Nothing else imports ray."""

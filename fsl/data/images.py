@@ -1,0 +1,75 @@
+"""The one decoder: from a file's bytes to the picture that a viewer shows."""
+
+import io
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+_MOST_PIXELS = 200_000_000
+# Pillow warns above this number, and refuses twice it.
+Image.MAX_IMAGE_PIXELS = _MOST_PIXELS
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_ORIENTATION_TAG = 0x0112
+
+
+class UnreadableImageError(ValueError):
+    pass
+
+
+def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
+    """The upright RGB picture, and `jpg` or `png` if any reader shows the same from these bytes.
+
+    A large JPEG is decoded at a reduced scale, but to no less than `shorter_side`.
+    """
+    try:
+        stored = Image.open(io.BytesIO(content), formats=_FORMATS)
+        size = stored.size
+        if size[0] * size[1] > _MOST_PIXELS:
+            raise ValueError("over 200 megapixels")
+        stored.draft(None, (shorter_side, shorter_side))
+        stored.load()
+        upright = stored.getexif().get(_ORIENTATION_TAG, 1) in (0, 1)
+        picture = _to_rgb(stored if upright else ImageOps.exif_transpose(stored))
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImageError("not an image in a format that fsl reads") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UnreadableImageError(str(error)) from error
+    plain = stored.mode in ("1", "L", "RGB") and not stored.has_transparency_data
+    as_stored = plain and upright and stored.size == size
+    return picture, {"JPEG": "jpg", "PNG": "png"}.get(stored.format or "") if as_stored else None
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit values.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def for_shard(content: bytes, shorter_side: int) -> tuple[str, bytes]:
+    """The extension and bytes to store. An image that is small and plain keeps its bytes."""
+    picture, extension = decode(content, shorter_side)
+    too_large = min(picture.size) > shorter_side
+    if extension and not too_large:
+        return extension, content
+    encoded = io.BytesIO()
+    if not too_large and not content.startswith(b"\xff\xd8"):
+        picture.save(encoded, "PNG")
+        return "png", encoded.getvalue()
+    if too_large:
+        picture = ImageOps.cover(picture, (shorter_side, shorter_side), Image.Resampling.LANCZOS)
+    picture.save(encoded, "JPEG", quality=92, subsampling=0)
+    return "jpg", encoded.getvalue()
+
+
+def to_pixels(content: bytes, size: int) -> NDArray[np.uint8]:
+    """The centre square of an image, as [size, size, 3]."""
+    picture, _ = decode(content, 2 * size)
+    if picture.size != (size, size):
+        picture = ImageOps.fit(picture, (size, size), Image.Resampling.BILINEAR)
+    return np.asarray(picture)

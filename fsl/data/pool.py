@@ -1,0 +1,79 @@
+"""Decoded images held in memory, where episodes can reach them by index."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fsl.data.images import to_pixels
+from fsl.data.manifest import Split
+from fsl.data.shards import read_shard
+from fsl.hardware import Hardware
+
+Transform = Callable[[Tensor], Tensor]
+
+# On a CPU, a batch whose activations stay in the cache.
+_CPU_BATCH, _GPU_BATCH = 32, 512
+
+
+@dataclass(frozen=True)
+class Pool:
+    items: Tensor
+    """[images, size, size, 3] uint8 pixels, or whatever a transform made of them."""
+    labels: NDArray[np.int64]
+
+    def take(self, indices: Tensor, device: torch.device) -> Tensor:
+        indices = indices.to(self.items.device, non_blocking=True)
+        return self.items.index_select(0, indices).to(device, non_blocking=True)
+
+    def transformed(self, transform: Transform, hardware: Hardware) -> "Pool":
+        return Pool(
+            _join(_in_batches(transform, self.items, hardware), len(self.labels), hardware),
+            self.labels,
+        )
+
+
+def load_pool(
+    split: Split, image_size: int, hardware: Hardware, transform: Transform | None = None
+) -> Pool:
+    """All of `split`. With a transform, only one shard's pixels are in memory at a time."""
+    labels: list[int] = []
+
+    def blocks() -> Iterator[Tensor]:
+        for shard in split.shards:
+            if samples := read_shard(split, shard):
+                labels.extend(label for label, _ in samples)
+                decoded = np.stack([to_pixels(image, image_size) for _, image in samples])
+                pixels = torch.from_numpy(decoded)
+                yield from _in_batches(transform, pixels, hardware) if transform else [pixels]
+
+    items = _join(blocks(), split.images, hardware)
+    return Pool(items, np.array(labels, np.int64))
+
+
+def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iterator[Tensor]:
+    size = _GPU_BATCH if hardware.is_gpu else _CPU_BATCH
+    for start in range(0, len(items), size):
+        batch = items[start : start + size].to(hardware.device)
+        count = len(batch)
+        if hardware.is_gpu and count < size:
+            # cuDNN spends longer on tuning for a new shape than on the spare rows.
+            batch = torch.cat([batch, batch[:1].expand(size - count, *batch.shape[1:])])
+        with torch.no_grad(), hardware.autocast():
+            block = transform(batch)
+        yield block[:count]
+
+
+def _join(blocks: Iterator[Tensor], count: int, hardware: Hardware) -> Tensor:
+    """Like torch.cat, but never holding the whole twice."""
+    items, start = torch.empty(0), 0
+    for block in blocks:
+        if start == 0:
+            device = hardware.home_for(block[0].nbytes * count)
+            items = torch.empty((count, *block.shape[1:]), dtype=block.dtype, device=device)
+        items[start : start + len(block)] = block
+        start += len(block)
+    return items

@@ -1,0 +1,1 @@
+"""From episodes to accuracies and their intervals."""

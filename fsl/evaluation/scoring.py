@@ -1,0 +1,95 @@
+"""Embed each image once, then score any number of episodes by index."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+from fsl.data.augment import to_images
+from fsl.data.episodes import ABSENT, EpisodeShape, Sampler
+from fsl.data.manifest import Split
+from fsl.data.pool import Pool, load_pool
+from fsl.hardware import Hardware
+from fsl.models.methods.base import Method
+from fsl.records import Settings
+from fsl.team import Team
+
+# Feature values scored at once. On a CPU, few enough to stay in the cache.
+_CPU_VALUES, _GPU_VALUES = 1_000_000, 16_000_000
+
+
+class Protocol(Settings):
+    """Which episodes. The same protocol on the same shards gives the same ones to every model."""
+
+    way: int = Field(ge=2)
+    shot: PositiveInt
+    queries: PositiveInt
+    episodes: int = Field(ge=2)
+
+    @property
+    def shape(self) -> EpisodeShape:
+        return EpisodeShape(self.way, self.shot, self.queries)
+
+
+class Score(Settings):
+    """A mean over episodes, and the half-width of its 95% interval."""
+
+    accuracy: float
+    ci95: float
+    episodes: int
+
+    @classmethod
+    def of(cls, per_episode: NDArray[np.float64]) -> "Score":
+        count = len(per_episode)
+        interval = 1.96 * per_episode.std(ddof=1) / math.sqrt(count)
+        return cls(accuracy=per_episode.mean(), ci95=interval, episodes=count)
+
+
+def share_of(split: Split, team: Team) -> Split:
+    return split.only(split.shards[team.share(len(split.shards))])
+
+
+def evaluate(
+    model: Method, split: Split, protocol: Protocol, hardware: Hardware, team: Team
+) -> NDArray[np.float64]:
+    """Each episode's accuracy."""
+    model.to(hardware.device).eval()
+    features = load_pool(
+        share_of(split, team),
+        model.dimensions.image_size,
+        hardware,
+        lambda pixels: model.embed(to_images(pixels)),
+    )
+    return score_features(model, features, protocol, hardware, team)
+
+
+@torch.no_grad()
+def score_features(
+    model: Method, share: Pool, protocol: Protocol, hardware: Hardware, team: Team
+) -> NDArray[np.float64]:
+    """Each episode's accuracy, given this worker's share of the embedded images."""
+    features = _gather(share, team)
+    draw = Sampler(features.labels, protocol.shape).draw(
+        np.random.default_rng(0), protocol.episodes
+    )
+    episodes = draw.rows(team.share(protocol.episodes)).episodes(protocol.shot).to(hardware.device)
+    values = _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
+    at_once = max(1, values // (protocol.shape.images * features.items[0].numel()))
+    predictions = torch.empty_like(episodes.query_labels)
+    with hardware.autocast():
+        for start in range(0, len(predictions), at_once):
+            rows = slice(start, start + at_once)
+            predictions[rows] = model.logits(features.items, episodes.rows(rows)).argmax(-1)
+    labels = episodes.query_labels
+    accuracies = (predictions == labels).sum(1).double() / (labels != ABSENT).sum(1)
+    return np.concatenate(team.gather(accuracies.cpu().numpy()))
+
+
+def _gather(share: Pool, team: Team) -> Pool:
+    if team.size == 1:
+        return share
+    parts = team.gather(Pool(share.items.cpu(), share.labels))
+    items = torch.cat([part.items for part in parts if len(part.labels)])
+    return Pool(items.to(share.items.device), np.concatenate([part.labels for part in parts]))

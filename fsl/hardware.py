@@ -1,0 +1,69 @@
+"""Device, precision, threads and allocator, chosen from the machine."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def detect(cls, precision: Precision = "auto", threads: int | None = None) -> "Hardware":
+        """Choose a device and a precision, and tune this process for them."""
+        if threads:
+            torch.set_num_threads(threads)
+        _keep_freed_memory()
+        if torch.cuda.is_available():
+            device = torch.device("cuda", torch.cuda.current_device())
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            torch.backends.cudnn.benchmark = True
+        else:
+            device = torch.device("cpu")
+            # Emulated bfloat16 is slower than float32.
+            native = torch.cpu._is_avx512_bf16_supported()
+        half = precision == "bfloat16" or (precision == "auto" and native)
+        return cls(device, torch.bfloat16 if half else torch.float32)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        # A cached cast of a weight would be frozen into a CUDA graph.
+        enabled = self.dtype == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+    def home_for(self, size_in_bytes: int) -> torch.device:
+        """Where to keep data: on the GPU if that leaves half of its free memory for training."""
+        if self.is_gpu and 2 * size_in_bytes < torch.cuda.mem_get_info(self.device)[0]:
+            return self.device
+        return torch.device("cpu")
+
+    def describe(self) -> str:
+        if self.is_gpu:
+            name = torch.cuda.get_device_name(self.device)
+        else:
+            name = f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning activations to the kernel, which must then zero them every step.
+
+    This about doubles training speed on a CPU. Settings in the environment take precedence.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,16 @@
+"""How the library tells its caller what is going on."""
+
+import logging
+
+_log = logging.getLogger("fsl")
+
+
+class Listener:
+    """Logs notes and ignores progress. The command line shows both."""
+
+    def note(self, text: str) -> None:
+        """Something that was decided for the user, or left out."""
+        _log.info(text)
+
+    def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
+        """What is being done now, and how far it has come."""

@@ -1,0 +1,1 @@
+"""Backbones, methods, and the folder that a model is saved in."""

@@ -1,0 +1,39 @@
+"""Backbones: [B, 3, H, W] images from 0 to 1, to [B, C, h, w] feature maps."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from fsl.models.backbones.conv4 import conv4
+from fsl.models.backbones.resnet12 import resnet12
+
+BACKBONES: dict[str, Callable[[int], nn.Module]] = {
+    "conv4": conv4,
+    "conv4-pooled-twice": partial(conv4, pooled_twice=True),
+    "resnet12": resnet12,
+}
+
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Backbone(nn.Module):
+    """A network together with the normalisation that it was trained with."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, width: int, image_size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(_DEVIATION).view(3, 1, 1))
+        self.layers = BACKBONES[name](width).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with torch.no_grad():
+            self.map_shape = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1:]
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.deviation
+        maps: Tensor = self.layers(images.contiguous(memory_format=torch.channels_last))
+        return maps

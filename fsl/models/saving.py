@@ -1,0 +1,68 @@
+"""A model on storage: a folder of safetensors weights and JSON. Loading runs no pickled code."""
+
+import hashlib
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from fsl.storage import Location
+from fsl.errors import UsageError
+from fsl.models.methods import AnyMethodSettings, build
+from fsl.models.methods.base import Dimensions, Method
+from fsl.records import Record
+
+CARD, WEIGHTS = "model.json", "model.safetensors"
+
+
+class ModelCard(Record):
+    model: AnyMethodSettings
+    dimensions: Dimensions
+    """With the normalisation, which is among the weights, this is all the preprocessing."""
+    shot: int
+    """What it was chosen for. Any other works too."""
+    weights_sha256: str
+    recipe: dict[str, Any]
+
+
+def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copies that safetensors accepts, and that later training steps do not change."""
+    return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+
+
+def save_model(model: Method, folder: Location, shot: int, recipe: dict[str, Any]) -> None:
+    weights = safetensors.torch.save(portable(model.state_dict()))
+    card = ModelCard.model_validate(
+        {
+            "model": model.settings,
+            "dimensions": model.dimensions,
+            "shot": shot,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "recipe": recipe,
+        }
+    )
+    (folder / WEIGHTS).write(weights)
+    card.store(folder / CARD)
+
+
+def read_card(folder: Location) -> ModelCard:
+    card = ModelCard.load(folder / CARD)
+    if card is None:
+        raise UsageError(f"{folder} is not a model folder: it has no {CARD}.")
+    return card
+
+
+def load_model(folder: Location) -> Method:
+    """On the CPU, ready for evaluation."""
+    card = read_card(folder)
+    weights = (folder / WEIGHTS).read_if_present() or b""
+    if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
+        raise UsageError(f"{folder / WEIGHTS} is missing or damaged. Copy the model again.")
+    model = build(card.model, card.dimensions)
+    model.load_state_dict(safetensors.torch.load(weights))
+    return model.eval()
+
+
+def copy_model(source: Location, dest: Location) -> None:
+    for name in (WEIGHTS, CARD):
+        (dest / name).write((source / name).read())

@@ -1,0 +1,1 @@
+"""Recipes, their stages, and the reuse of finished stages."""

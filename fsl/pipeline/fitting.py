@@ -1,0 +1,101 @@
+"""Fit a recipe to the data, the budget and the workers, or refuse it before any work starts."""
+
+import math
+
+import torch
+
+from fsl.data.manifest import Split
+from fsl.errors import UsageError
+from fsl.models.methods import build
+from fsl.models.methods.base import Dimensions
+from fsl.pipeline.recipe import EpisodicStage, Recipe
+from fsl.pipeline.resolving import Request
+
+
+def dimensions(recipe: Recipe, train: Split) -> Dimensions:
+    return Dimensions(image_size=recipe.image_size, way=recipe.way, base_classes=len(train.classes))
+
+
+def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) -> Recipe:
+    """Lower the ways and training shots that the data cannot supply, unless the user set them."""
+    recipe, train = request.recipe, splits["train"]
+
+    def lowered(key: str, value: int, available: int, least: int) -> int:
+        if key in request.asked or not least <= available < value:
+            return value
+        shown = key.removeprefix("stages.")
+        notes.append(f"Lowered {shown} from {value} to {available}, as the data allows no more.")
+        return available
+
+    def classes(split: Split, shot: int) -> int:
+        return int((split.class_sizes() > shot).sum())
+
+    fewest = min(classes(split, recipe.shot) for split in splits.values())
+    recipe = recipe.model_copy(update={"way": lowered("way", recipe.way, fewest, 2)})
+    for name, stage in request.recipe.stages.items():
+        if isinstance(stage, EpisodicStage):
+            way, shot = stage.way, stage.shot
+            if shot:
+                # Down to what at least half of the classes can supply.
+                median = sorted(train.class_sizes())[len(train.classes) // 2]
+                shot = lowered(f"stages.{name}.shot", shot, int(median) - 1, 1)
+            if way:
+                way = lowered(f"stages.{name}.way", way, classes(train, shot or recipe.shot), 2)
+            recipe = recipe.with_stage(name, way=way, shot=shot)
+        shape = recipe.shape_of(name)
+        notes += train.check_episodes(shape.way, shape.shot)
+        _check_model(recipe, name, dimensions(recipe, train))
+    for split in splits.values():
+        if split is not train:
+            notes += split.check_episodes(recipe.way, recipe.shot)
+    return recipe
+
+
+@torch.no_grad()
+def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
+    stage, settings = recipe.stages[name], recipe.model_of(name)
+    side = stage.image_size or recipe.image_size
+    try:
+        model = build(settings, size).eval()
+        model.embed(torch.zeros(1, 3, side, side))
+    except RuntimeError as error:
+        raise UsageError(
+            f"In stage {name}, {settings.method} on {settings.backbone} cannot train at {side} px "
+            f"and be scored at {recipe.image_size} px. Raise image_size, or unset {name}.image_size."
+        ) from error
+    has_head = any(not key.startswith("backbone.") for key, _ in model.named_parameters())
+    if stage.freeze_backbone and not has_head:
+        raise UsageError(
+            f"{settings.method} has only its backbone to train. Unset {name}.freeze_backbone."
+        )
+
+
+def fit_to_budget(recipe: Recipe, budget: float) -> Recipe:
+    if not 0 < budget < math.inf:
+        raise UsageError(f"--budget must be above 0, but is {budget}.")
+    for name, stage in recipe.stages.items():
+        # Validation shrinks too, or it would be most of a short run.
+        validations = min(stage.validations, math.ceil(stage.validations * budget))
+        steps = max(1, round(stage.steps * budget))
+        recipe = recipe.with_stage(name, steps=steps, validations=validations)
+    return recipe
+
+
+def most_useful_workers(recipe: Recipe) -> int:
+    return min(stage.batch for stage in recipe.stages.values())
+
+
+def fit_to_workers(recipe: Recipe, workers: int, notes: list[str]) -> Recipe:
+    """Raise each batch to a multiple of the workers, keeping the number of images seen."""
+    for name, stage in recipe.stages.items():
+        batch = math.ceil(stage.batch / workers) * workers
+        if batch != stage.batch:
+            ratio = batch / stage.batch
+            steps = max(1, round(stage.steps / ratio))
+            lr = stage.lr * (ratio if stage.optimizer == "sgd" else math.sqrt(ratio))
+            recipe = recipe.with_stage(name, batch=batch, steps=steps, lr=lr)
+            notes.append(
+                f"Raised {name}.batch from {stage.batch} to {batch} for {workers} workers, "
+                f"with {steps} steps at a rate of {lr:.3g}."
+            )
+    return recipe

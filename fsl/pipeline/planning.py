@@ -1,0 +1,115 @@
+"""Every check that needs no worker, and the job that results."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+
+from fsl.data.manifest import Dataset, Split
+from fsl.errors import UsageError
+from fsl.home import home
+from fsl.listener import Listener
+from fsl.models.saving import copy_model, load_model, read_card
+from fsl.pipeline.datasets import open_data
+from fsl.pipeline.fitting import fit_to_budget, fit_to_data, fit_to_workers
+from fsl.pipeline.job import Job
+from fsl.pipeline.recipe import Recipe
+from fsl.pipeline.resolving import Request
+from fsl.pipeline.runs import Run, choose_name, identify
+from fsl.records import digest
+from fsl.storage import Location, locate
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A request that its data can satisfy."""
+
+    recipe_name: str
+    recipe: Recipe
+    storage: Location
+    splits: dict[str, Split]
+    starts: dict[str, Location]
+    fingerprints: dict[str, str]
+
+    @contextmanager
+    def job(self, workers: int, name: str | None, fresh: bool, listener: Listener) -> Iterator[Job]:
+        """Start or resume the run. No other process on this machine can until the block ends."""
+        notes: list[str] = []
+        recipe = fit_to_workers(self.recipe, max(1, workers), notes)
+        for note in notes:
+            listener.note(note)
+        identity = identify(recipe, self.fingerprints)
+        name = choose_name(name, self.recipe_name, identity)
+        try:
+            held = FileLock(home() / f"locks/run-{digest(str(self.storage), name)[:20]}").acquire(0)
+        except Timeout:
+            raise UsageError(f"{name} is already running. Wait, or give another --name.") from None
+        with held:
+            yield Job(
+                Run.open(self.storage, name, identity, fresh), recipe, self.splits, self.starts
+            )
+
+
+def plan(
+    request: Request,
+    storage: Location,
+    listener: Listener,
+    *,
+    data: str | None = None,
+    eval_data: str | None = None,
+    budget: float = 1.0,
+    test: bool = True,
+    find_model: Callable[[str], Location] = locate,
+) -> Plan:
+    data = data or request.recipe.data
+    if data is None:
+        raise UsageError(
+            f"{request.name} needs --data: a folder of class folders, or packed shards."
+        )
+    base = open_data(data, storage, listener)
+    held_out = open_data(eval_data, storage, listener) if eval_data else base
+    splits = {"train": base.split("train"), "val": held_out.split("val")}
+    if test:
+        splits["test"] = _test_split(held_out)
+    for split in splits.values():
+        split.check_present()
+    notes: list[str] = []
+    if held_out is not base:
+        notes += _note_shared_names(splits)
+    recipe = fit_to_budget(fit_to_data(request, splits, notes), budget)
+    for note in dict.fromkeys(notes):
+        listener.note(note)
+
+    fingerprints = {"data": base.fingerprint, "eval_data": held_out.fingerprint}
+    starts = {}
+    for name in recipe.stages:
+        if (start := recipe.start_of(name)) and start not in recipe.stages:
+            starts[start] = _import_start(find_model(start), recipe, storage)
+            fingerprints[f"{name}_start"] = read_card(starts[start]).weights_sha256
+    return Plan(request.name, recipe, storage, splits, starts, fingerprints)
+
+
+def _test_split(dataset: Dataset) -> Split:
+    if "test" not in dataset.manifest.splits:
+        raise UsageError(f"{dataset.root} has no test split. Add one, or train with --no-test.")
+    return dataset.split("test")
+
+
+def _note_shared_names(splits: dict[str, Split]) -> list[str]:
+    held_out = {name for key, split in splits.items() if key != "train" for name in split.classes}
+    shared = sorted(held_out.intersection(splits["train"].classes))
+    return [f"{len(shared)} evaluation classes are named like training classes."] if shared else []
+
+
+def _import_start(folder: Location, recipe: Recipe, storage: Location) -> Location:
+    """A copy on the run's storage, which every worker can read."""
+    theirs, ours = load_model(folder).settings, recipe.model
+    if (theirs.backbone, theirs.width) != (ours.backbone, ours.width):
+        raise UsageError(
+            f"{folder} has another backbone than the recipe. To start from it, set "
+            f"model.backbone={theirs.backbone} model.width={theirs.width}."
+        )
+    copy = storage / f"imports/{digest(read_card(folder))[:20]}"
+    copy_model(folder, copy)
+    return copy

@@ -1,0 +1,136 @@
+"""A run's place on storage, and the records that let the same command resume it.
+
+runs/NAME/run.json                      the settings, and which attempt is current
+runs/NAME/ATTEMPT/                      events/, checkpoints/, stages/, model/, result.json
+stages/KEY/ATTEMPT/                     a stage's model
+stages/KEY/stage.json                   written last, so a stage appears whole or not at all
+"""
+
+import functools
+import hashlib
+import re
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsl
+from fsl.storage import Location
+from fsl.errors import UsageError
+from fsl.evaluation.scoring import Score
+from fsl.pipeline.recipe import Recipe
+from fsl.pipeline.resolving import flatten
+from fsl.records import Record, digest
+
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+_ENGINE = ("data/**/*.py", "evaluation/*.py", "models/**/*.py", "training/*.py")
+_ENGINE_FILES = ("hardware.py", "team.py", "pipeline/recipe.py", "pipeline/stages.py")
+
+
+class RunRecord(Record):
+    attempt: str
+    identity: dict[str, Any]
+    """The settings and data that make it this run and no other."""
+    code: str
+    """Of the first start, so that the run finds its own stages after an upgrade."""
+    fresh: bool
+
+
+class StageRecord(Record):
+    output: str
+    """The folder of its model, within the storage."""
+    validation: Score
+    images_per_second: float
+    cpu_seconds: float
+    hardware: str
+
+
+class Result(Record):
+    stages: dict[str, StageRecord]
+    reused: list[str]
+    test: Score | None = None
+    baseline: Score | None = None
+    """Cosine prototypes on the backbone that the last stage started from, on the same episodes."""
+    gain: Score | None = None
+    """The paired difference between those two."""
+
+
+@functools.cache
+def code_hash() -> str:
+    """Of the code that decides what a stage computes."""
+    package = Path(fsl.__file__).parent
+    files = sorted(file for pattern in (*_ENGINE, *_ENGINE_FILES) for file in package.glob(pattern))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Run:
+    storage: Location
+    name: str
+    record: RunRecord
+
+    @classmethod
+    def find(cls, storage: Location, name: str) -> "Run | None":
+        record = (
+            RunRecord.load(storage / f"runs/{name}/run.json") if _NAME.fullmatch(name) else None
+        )
+        return cls(storage, name, record) if record else None
+
+    @classmethod
+    def open(cls, storage: Location, name: str, identity: dict[str, Any], fresh: bool) -> "Run":
+        """The run of this name, or a new one. A fresh attempt leaves earlier ones in place."""
+        if not fresh and (run := cls.find(storage, name)):
+            run._check_same(identity)
+            return run
+        attempt = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        record = RunRecord(attempt=attempt, identity=identity, code=code_hash(), fresh=fresh)
+        record.store(storage / f"runs/{name}/run.json")
+        return cls(storage, name, record)
+
+    def _check_same(self, identity: dict[str, Any]) -> None:
+        old, new = flatten(self.record.identity), flatten(identity)
+        differences = [
+            f"\n  {key}: {old.get(key, 'unset')} before, {new.get(key, 'unset')} now"
+            for key in old | new
+            if old.get(key) != new.get(key)
+        ]
+        if differences:
+            raise UsageError(
+                f"The run {self.name} exists with other settings:{''.join(differences)}\n"
+                "Choose another --name, or start anew with --fresh."
+            )
+
+    @property
+    def folder(self) -> Location:
+        return self.storage / f"runs/{self.name}/{self.record.attempt}"
+
+    @property
+    def events(self) -> Location:
+        return self.folder / "events"
+
+    @property
+    def model(self) -> Location:
+        return self.folder / "model"
+
+    @property
+    def result_file(self) -> Location:
+        return self.folder / "result.json"
+
+    def result(self) -> Result | None:
+        return Result.load(self.result_file)
+
+
+def identify(recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any]:
+    """Defaults are left out, so that a later release may add settings and still resume the run."""
+    settings = recipe.model_dump(mode="json", exclude={"summary", "data"}, exclude_defaults=True)
+    order = {"method": recipe.model.method, "stage_order": list(recipe.stages)}
+    return settings | order | {"fingerprints": fingerprints}
+
+
+def choose_name(given: str | None, recipe_name: str, identity: dict[str, Any]) -> str:
+    if given is None:
+        return f"{re.sub(r'[^A-Za-z0-9]+', '-', recipe_name).strip('-')[:80] or 'run'}-{digest(identity)[:8]}"
+    if not _NAME.fullmatch(given):
+        raise UsageError(f"--name may hold letters, digits, '.', '_' and '-', but is {given}.")
+    return given

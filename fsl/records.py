@@ -1,0 +1,47 @@
+"""Typed settings and stored records, and the hash that identifies them."""
+
+import hashlib
+import json
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from fsl.errors import UsageError
+from fsl.storage import Location
+
+
+class Settings(BaseModel):
+    """An immutable value in which a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Record(Settings):
+    """A JSON document that outlives the program that wrote it."""
+
+    NEWEST_FORMAT: ClassVar[int] = 1
+    format_version: int = 1
+
+    @classmethod
+    def parse(cls, text: str | bytes, origin: object) -> Self:
+        try:
+            fields = json.loads(text)
+            if fields["format_version"] > cls.NEWEST_FORMAT:
+                raise UsageError(f"{origin} was written by a newer fsl. Upgrade fsl to read it.")
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{origin} is damaged, or was not written by fsl: {error}") from error
+
+    @classmethod
+    def load(cls, file: Location) -> Self | None:
+        text = file.read_if_present()
+        return None if text is None else cls.parse(text, file)
+
+    def store(self, file: Location) -> None:
+        file.write(self.model_dump_json().encode())
+
+
+def digest(*parts: Any) -> str:
+    """A SHA-256 of plain data and settings, whatever the order of their keys."""
+    text = json.dumps(parts, sort_keys=True, default=lambda value: value.model_dump(mode="json"))
+    return hashlib.sha256(text.encode()).hexdigest()

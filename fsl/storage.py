@@ -1,0 +1,137 @@
+"""Files on a disk or in a bucket, behind one interface. Nothing else imports boto3."""
+
+import functools
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from fsl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Location(ABC):
+    """A file or a folder. A written file appears whole or not at all."""
+
+    uri: str
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @abstractmethod
+    def read(self) -> bytes:
+        """The file's bytes. Raises FileNotFoundError if there is no such file."""
+
+    @abstractmethod
+    def write(self, content: bytes) -> None: ...
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the file, if it exists."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """The size of each file below this folder, by its relative path."""
+
+    def read_if_present(self) -> bytes | None:
+        try:
+            return self.read()
+        except FileNotFoundError:
+            return None
+
+
+def locate(uri: str | os.PathLike[str]) -> Location:
+    """A path, made absolute because workers start in other directories, or an s3:// URI."""
+    text = os.fspath(uri)
+    if text.startswith("s3://"):
+        return BucketLocation(text.rstrip("/"))
+    if "://" in text:
+        raise UsageError(f"{text} is neither a path nor an s3:// URI.")
+    return DiskLocation(str(Path(text).expanduser().resolve()))
+
+
+class DiskLocation(Location):
+    @property
+    def path(self) -> Path:
+        return Path(self.uri)
+
+    def read(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except NotADirectoryError as error:
+            raise FileNotFoundError(self.uri) from error
+
+    def write(self, content: bytes) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def sizes(self) -> dict[str, int]:
+        files = (file for file in self.path.rglob("*") if file.is_file())
+        return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in files}
+
+
+class BucketLocation(Location):
+    def read(self) -> bytes:
+        with self._request() as (client, bucket, key):
+            content: bytes = client.get_object(Bucket=bucket, Key=key)["Body"].read()
+            return content
+
+    def write(self, content: bytes) -> None:
+        with self._request() as (client, bucket, key):
+            client.put_object(Bucket=bucket, Key=key, Body=content)
+
+    def remove(self) -> None:
+        with self._request() as (client, bucket, key):
+            client.delete_object(Bucket=bucket, Key=key)
+
+    def sizes(self) -> dict[str, int]:
+        with self._request() as (client, bucket, key):
+            prefix = f"{key}/" if key else ""
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            objects = (item for page in pages for item in page.get("Contents", []))
+            return {item["Key"].removeprefix(prefix): item["Size"] for item in objects}
+
+    @contextmanager
+    def _request(self) -> Iterator[tuple[Any, str, str]]:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        bucket, _, key = self.uri.removeprefix("s3://").partition("/")
+        try:
+            yield _s3_client(), bucket, key
+        except ClientError as error:
+            code = error.response["Error"]["Code"]
+            if code == "NoSuchKey":
+                raise FileNotFoundError(self.uri) from error
+            if code == "NoSuchBucket":
+                raise UsageError(f"The bucket {bucket} does not exist. Create it first.") from error
+            raise UsageError(f"S3 refused {self}: {error}. Check your permissions.") from error
+        except BotoCoreError as error:
+            raise UsageError(
+                f"Cannot reach {self}: {error}. Check your AWS credentials and AWS_ENDPOINT_URL."
+            ) from error
+
+
+@functools.cache
+def _s3_client() -> Any:
+    import boto3
+    from botocore.config import Config
+
+    return boto3.Session().client("s3", config=Config(retries={"mode": "standard"}))

@@ -1,0 +1,54 @@
+"""The workers of one job. Alone, every collective is the identity."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "Team":
+        if not distributed.is_initialized():
+            return cls()
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """This worker's part of `count` things. The parts follow each other in rank order."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def average(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor by its mean over the workers."""
+        if self.size > 1 and (tensors := list(tensors)):
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            distributed.all_reduce(flat)
+            parts = (flat / self.size).split([tensor.numel() for tensor in tensors])
+            for tensor, part in zip(tensors, parts, strict=True):
+                tensor.copy_(part.view_as(tensor))
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, in rank order."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def from_leader(self, act: Callable[[], T]) -> T:
+        """Call `act` on the leader alone. All wait for it, and all get its result."""
+        values: list[Any] = [act() if self.leads else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(values)
+        result: T = values[0]
+        return result

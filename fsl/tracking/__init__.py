@@ -1,0 +1,1 @@
+"""MLflow: runs, figures and models. Nothing else imports mlflow."""
