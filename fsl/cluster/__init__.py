@@ -1,1 +1,19 @@
 """Ray: the local runtime and Ray Train. Nothing else imports ray."""
+
+import os
+import sys
+
+# Ray reads these when it is imported. A user's own cluster is left as the user set it up.
+if not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules:
+    _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        # Turned off, Ray still posts one report unless the URL is unusable.
+        RAY_USAGE_STATS_REPORT_URL="disabled",
+        # Makes the node's address 127.0.0.1, on Linux too.
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        GLOO_SOCKET_IFNAME=_LOOPBACK,
+        NCCL_SOCKET_IFNAME=_LOOPBACK,
+        # Under `uv run`, Ray would copy the working directory and build an environment from it.
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fsl.storage import Location
 from fsl.errors import UsageError, some
 from fsl.records import Record, Settings
+from fsl.storage import Location
 
 MANIFEST = "manifest.json"
 

@@ -13,10 +13,10 @@ from fsl.data.images import UnreadableImageError, for_shard
 from fsl.data.manifest import MANIFEST, Dataset, Manifest, Shard, SplitContents
 from fsl.data.shards import Sample, write_shard
 from fsl.data.sources import SPLITS, Source
-from fsl.storage import DiskLocation, Location
 from fsl.errors import UsageError, some
 from fsl.listener import Listener
 from fsl.records import Settings, digest
+from fsl.storage import DiskLocation, Location
 
 _RUN_LENGTH = 32
 # Below this many bytes, starting processes costs more than it saves.

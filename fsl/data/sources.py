@@ -78,8 +78,16 @@ def _image_folders(root: Path) -> tuple[dict[PurePosixPath, list[str]], int]:
         if images:
             folder = PurePosixPath(here.relative_to(root).as_posix())
             prefix = f"{folder}/" if folder.parts else ""
-            folders[folder] = [prefix + name for name in images]
+            folders[folder] = [_as_text(prefix + name) for name in images]
     return folders, others
+
+
+def _as_text(name: str) -> str:
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"The name {name!a} is not UTF-8. Rename it.") from None
+    return name
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,7 +1,5 @@
 """Embed each image once, then score any number of episodes by index."""
 
-import math
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -31,20 +29,6 @@ class Protocol(Settings):
     @property
     def shape(self) -> EpisodeShape:
         return EpisodeShape(self.way, self.shot, self.queries)
-
-
-class Score(Settings):
-    """A mean over episodes, and the half-width of its 95% interval."""
-
-    accuracy: float
-    ci95: float
-    episodes: int
-
-    @classmethod
-    def of(cls, per_episode: NDArray[np.float64]) -> "Score":
-        count = len(per_episode)
-        interval = 1.96 * per_episode.std(ddof=1) / math.sqrt(count)
-        return cls(accuracy=per_episode.mean(), ci95=interval, episodes=count)
 
 
 def share_of(split: Split, team: Team) -> Split:

@@ -6,11 +6,11 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from fsl.storage import Location
 from fsl.errors import UsageError
 from fsl.models.methods import AnyMethodSettings, build
 from fsl.models.methods.base import Dimensions, Method
 from fsl.records import Record
+from fsl.storage import Location
 
 CARD, WEIGHTS = "model.json", "model.safetensors"
 

@@ -1,5 +1,6 @@
 """The shipped recipes and the user's, as YAML. Light enough for `fsl recipes` to be instant."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,21 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse_yaml(text: str | bytes, origin: object) -> Any:
+def _parse_yaml(text: str | bytes, origin: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise UsageError(f"{origin} is not valid YAML: {error}") from error
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key and equals):
+            raise UsageError(f"Expected KEY=VALUE, such as shot=5, but got {assignment}.")
+        overrides[key] = _parse_yaml(value, f"The value of {key}")
+    return overrides
 
 
 def shipped() -> dict[str, Path]:
@@ -40,7 +51,7 @@ def read_recipe(name_or_file: str) -> dict[str, Any]:
     if not file.is_file():
         hint = suggest(name_or_file, shipped())
         raise UsageError(f"{name_or_file} is neither a shipped recipe nor a file. {hint}")
-    fields = parse_yaml(file.read_bytes(), file)
+    fields = _parse_yaml(file.read_bytes(), file)
     if not isinstance(fields, dict):
         raise UsageError(
             f"{file} is not a recipe. `fsl recipes protonet` prints one to start from."

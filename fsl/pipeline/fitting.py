@@ -61,7 +61,8 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
     except RuntimeError as error:
         raise UsageError(
             f"In stage {name}, {settings.method} on {settings.backbone} cannot train at {side} px "
-            f"and be scored at {recipe.image_size} px. Raise image_size, or unset {name}.image_size."
+            f"and be scored at {recipe.image_size} px. "
+            f"Raise image_size, or unset {name}.image_size."
         ) from error
     has_head = any(not key.startswith("backbone.") for key, _ in model.named_parameters())
     if stage.freeze_backbone and not has_head:

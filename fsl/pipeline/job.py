@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fsl.data.manifest import Split
 from fsl.evaluation.example import example_episode
-from fsl.evaluation.scoring import Score, evaluate
+from fsl.evaluation.scoring import evaluate
 from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.base import Method
@@ -15,6 +15,7 @@ from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.runs import Result, Run, StageRecord
 from fsl.pipeline.stages import Workshop
 from fsl.records import digest
+from fsl.reports import Score
 from fsl.storage import Location
 from fsl.team import Team
 from fsl.training.events import Activity, EventWriter, Example, StageFinished, StageStarted

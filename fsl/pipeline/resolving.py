@@ -1,7 +1,7 @@
 """From a recipe's name and KEY=VALUE overrides to a checked recipe."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from fsl.data.augment import Augmentation
 from fsl.errors import UsageError, suggest
 from fsl.models.methods import METHODS
-from fsl.pipeline.catalogue import parse_yaml, read_recipe, shipped
+from fsl.pipeline.catalogue import read_recipe, shipped
 from fsl.pipeline.recipe import ClassifyStage, EpisodicStage, Recipe, Test, Validation
-from fsl.data.augment import Augmentation
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,6 @@ class Request:
     recipe: Recipe
     asked: frozenset[str]
     """The keys that the user set. Unlike defaults, these are never adjusted to suit the data."""
-
-
-def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
-    overrides = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not (key and equals):
-            raise UsageError(f"Expected KEY=VALUE, such as shot=5, but got {assignment}.")
-        overrides[key] = parse_yaml(value, f"The value of {key}")
-    return overrides
 
 
 def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import fsl
-from fsl.storage import Location
 from fsl.errors import UsageError
-from fsl.evaluation.scoring import Score
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import flatten
 from fsl.records import Record, digest
+from fsl.reports import Score
+from fsl.storage import Location
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 _ENGINE = ("data/**/*.py", "evaluation/*.py", "models/**/*.py", "training/*.py")
@@ -54,6 +54,11 @@ class Result(Record):
     """Cosine prototypes on the backbone that the last stage started from, on the same episodes."""
     gain: Score | None = None
     """The paired difference between those two."""
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Reused stages included."""
+        return sum(stage.cpu_seconds for stage in self.stages.values())
 
 
 @functools.cache
@@ -130,7 +135,8 @@ def identify(recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any]:
 
 def choose_name(given: str | None, recipe_name: str, identity: dict[str, Any]) -> str:
     if given is None:
-        return f"{re.sub(r'[^A-Za-z0-9]+', '-', recipe_name).strip('-')[:80] or 'run'}-{digest(identity)[:8]}"
+        stem = re.sub(r"\W+", "-", recipe_name).strip("-")[:60] or "run"
+        return f"{stem}-{digest(identity)[:8]}"
     if not _NAME.fullmatch(given):
         raise UsageError(f"--name may hold letters, digits, '.', '_' and '-', but is {given}.")
     return given

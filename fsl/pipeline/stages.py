@@ -11,13 +11,14 @@ import torch
 from fsl.data.feed import BatchPlan, Feed
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
-from fsl.evaluation.scoring import Score, score_features, share_of
+from fsl.evaluation.scoring import score_features, share_of
 from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.base import Method
 from fsl.models.saving import load_model, read_card
 from fsl.pipeline.fitting import dimensions
 from fsl.pipeline.recipe import EpisodicStage, Recipe
+from fsl.reports import Score
 from fsl.storage import Location
 from fsl.team import Team
 from fsl.training.checkpoints import Progress

@@ -8,22 +8,22 @@ from dataclasses import dataclass, field
 
 import safetensors.torch
 import torch
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from fsl.storage import Location
 from fsl.errors import UsageError
-from fsl.evaluation.scoring import Score
 from fsl.models.saving import portable
 from fsl.records import Record
+from fsl.reports import Score
+from fsl.storage import Location
 
 
 class Progress(Record):
     model_config = ConfigDict(frozen=False)
 
     step: int = 0
-    validations: list[Score] = []
+    validations: list[Score] = Field(default_factory=list)
     step_seconds: float = 0.0
     """Spent on steps, waiting for data included."""
     cpu_seconds: float = 0.0

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fsl.storage import Location
 from fsl.evaluation.example import ExampleClass
 from fsl.records import Record, Settings
+from fsl.storage import Location
 
 _SECONDS_BETWEEN_WRITES = 1.0
 

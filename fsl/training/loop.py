@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 
 from fsl.data.feed import Feed
-from fsl.storage import Location
 from fsl.errors import FslError
-from fsl.evaluation.scoring import Score
 from fsl.hardware import Hardware
 from fsl.models.saving import portable
+from fsl.reports import Score
+from fsl.storage import Location
 from fsl.team import Team
 from fsl.training.checkpoints import Progress, State
 from fsl.training.events import Activity, EventWriter, Metrics

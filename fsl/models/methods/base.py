@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.data.episodes import Episodes
-from fsl.errors import suggest
+from fsl.errors import UsageError, suggest
 from fsl.models.backbones import BACKBONES, Backbone
 from fsl.records import Settings
 
@@ -91,6 +91,14 @@ class Method(nn.Module, ABC):
         way = episodes.classes.shape[1]
         task = self.adapt(take(episodes.support), episodes.support_labels, way)
         return task, take(episodes.queries)
+
+    def check_way(self, way: int) -> None:
+        built = self.dimensions.way
+        if self.settings.tied_to_way and way != built:
+            raise UsageError(
+                f"This {self.settings.method} head is tied to {built} classes. Score it "
+                f"{built}-way, or train one with way={way}."
+            )
 
     def rate_factors(self) -> dict[str, float]:
         """Submodules that learn at a multiple of the stage's rate."""

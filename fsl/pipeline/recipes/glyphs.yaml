@@ -8,12 +8,10 @@ model:
   filter_size: 16
 validation:
   episodes: 100
-test:
-  episodes: 600
 stages:
   pretrain:
     kind: classify
-    steps: 2000
+    steps: 1000
     batch: 128
     lr: 0.1
     validations: 4
@@ -21,7 +19,7 @@ stages:
   episodic:
     kind: episodic
     freeze_backbone: true
-    steps: 1500
+    steps: 1000
     batch: 16
     queries: 1
     optimizer: adam

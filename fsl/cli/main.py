@@ -1,0 +1,178 @@
+"""The `fsl` command. Imports are inside the commands, so that --help answers at once."""
+
+import json
+import signal
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fsl.errors import FslError
+
+app = typer.Typer(
+    help="Train few-shot image classifiers, on a Ray cluster or on this machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+Storage = Annotated[
+    str | None,
+    Option(
+        metavar="URI",
+        help="Where stages, checkpoints and models go. Default: FSL_STORAGE, else FSL_HOME.",
+    ),
+]
+_DATA_HELP = "Packed shards, on disk or s3://, or a folder of images, packed on first use."
+
+
+@app.command()
+def pack(
+    source: Annotated[str, Argument(help="Class folders, or train/val/test folders of them.")],
+    dest: Annotated[str, Argument(help="A new or empty folder, or an s3:// URI.")],
+    size: Annotated[int, Option(min=8, metavar="PX", help="The longest shorter side.")] = 256,
+    shard_images: Annotated[int, Option(min=1, help="Images in a shard.")] = 1024,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Pack images into webdataset shards."""
+    from fsl import api
+    from fsl.cli.summaries import of_pack
+    from fsl.cli.terminal import show, terminal
+
+    with terminal() as listener:
+        report = api.pack(
+            source, dest, size=size, shard_images=shard_images, skip_bad=skip_bad, listener=listener
+        )
+    show(json.dumps(report.model_dump()) if as_json else of_pack(report))
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="A name from `fsl recipes`, or a YAML file.")],
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Such as shot=5 episodic.lr=0.01."),
+    ] = None,
+    data: Annotated[str | None, Option(metavar="URI", help=_DATA_HELP)] = None,
+    eval_data: Annotated[
+        str | None, Option(metavar="URI", help="Validate and test on this data set instead.")
+    ] = None,
+    storage: Storage = None,
+    workers: Annotated[
+        int | None, Option(min=0, help="Default: one per GPU, else one. 0 runs without Ray.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Default: from the recipe, settings and data.")] = None,
+    budget: Annotated[float, Option(help="Multiplies the length of every stage.")] = 1.0,
+    fresh: Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")] = False,
+    no_test: Annotated[bool, Option("--no-test", help="Leave the test split unopened.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a recipe and score it. The same command again resumes it."""
+    from fsl import api
+    from fsl.cli.summaries import of_train
+    from fsl.cli.terminal import show, terminal
+    from fsl.pipeline.catalogue import parse_overrides
+
+    with terminal() as listener:
+        report = api.train(
+            recipe,
+            data=data,
+            eval_data=eval_data,
+            storage=storage,
+            workers=workers,
+            name=name,
+            budget=budget,
+            fresh=fresh,
+            test=not no_test,
+            overrides=parse_overrides(overrides or []),
+            listener=listener,
+        )
+    show(json.dumps(report.model_dump()) if as_json else of_train(report))
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        str, Argument(help="A model folder, a run's name, or a runs:/ or models:/ URI.")
+    ],
+    data: Annotated[str, Option(metavar="URI", help=_DATA_HELP)],
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    way: Annotated[int | None, Option(min=2, help="Default: the model's.")] = None,
+    shot: Annotated[int | None, Option(min=1, help="Default: the model's.")] = None,
+    queries: Annotated[int, Option(min=1, help="For each class of an episode.")] = 15,
+    episodes: Annotated[int, Option(min=2)] = 2000,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Compare with this model, on the same episodes.")
+    ] = None,
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on seeded episodes."""
+    from fsl import api
+    from fsl.cli.summaries import of_evaluate
+    from fsl.cli.terminal import show, terminal
+
+    with terminal() as listener:
+        report = api.evaluate(
+            model,
+            data=data,
+            split=split,
+            way=way,
+            shot=shot,
+            queries=queries,
+            episodes=episodes,
+            against=against,
+            storage=storage,
+            listener=listener,
+        )
+    show(json.dumps(report.model_dump()) if as_json else of_evaluate(report))
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, Argument(help="Print this one, with every default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the recipes, or print one."""
+    import yaml
+
+    from fsl.cli.terminal import show
+    from fsl.pipeline.catalogue import read_recipe, shipped
+
+    if name:
+        from fsl.pipeline.resolving import resolve
+
+        fields = resolve(name, {}).recipe.model_dump(mode="json")
+        show(json.dumps(fields) if as_json else yaml.safe_dump(fields, sort_keys=False).rstrip())
+        return
+    listing = [{"name": each, "summary": read_recipe(each)["summary"]} for each in shipped()]
+    lines = (f"{row['name']:<20}{row['summary']}" for row in listing)
+    show(json.dumps(listing) if as_json else "\n".join(lines))
+
+
+@app.command()
+def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
+    """Open MLflow on the store that the other commands use."""
+    from fsl.cli.terminal import say
+    from fsl.tracking.store import Store
+
+    store = Store()
+    address = store.public_uri if store.is_server else f"http://127.0.0.1:{port}"
+    say(f"Your runs are at {address.rstrip('/')}/#/experiments/{store.runs}/runs")
+    if not store.is_server:
+        store.serve(port)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # `ray job stop` and schedulers send SIGTERM. It ends a run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="fsl")
+    except (FslError, OSError) as error:
+        from fsl.cli.terminal import say
+
+        say(f"Error: {error}")
+        sys.exit(error.exit_status if isinstance(error, FslError) else 1)

@@ -1,0 +1,101 @@
+"""The MLflow store that every command uses."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+
+from fsl.errors import UsageError
+from fsl.home import home
+from fsl.models.saving import CARD, copy_model, read_card
+from fsl.records import digest
+from fsl.storage import Location, locate
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+class Store:
+    """Trainings and evaluations are in one experiment, and their shared stages in another."""
+
+    def __init__(self) -> None:
+        self.uri = tracking_uri()
+        # What is printed ends up in job logs.
+        self.public_uri = re.sub(r"(://[^/:@]+):[^/]*@", r"\1:***@", self.uri)
+        self.is_server = self.uri.startswith(("http://", "https://"))
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "fsl"
+        try:
+            # Processes that create one SQLite store together crash.
+            with FileLock(home() / "locks/mlflow"):
+                self.client = MlflowClient(self.uri)
+                self.runs = self._experiment(name)
+                self.stages = self._experiment(f"{name} stages")
+        except MlflowException as error:
+            raise UsageError(
+                f"Cannot use the MLflow store in MLFLOW_TRACKING_URI: {error.message}\n"
+                "Start its server, or unset the variable to use a local store."
+            ) from error
+
+    def _experiment(self, name: str) -> str:
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            # Without a server, MLflow would put artifacts under the working directory.
+            artifacts = None if self.is_server else (home() / "artifacts").as_uri()
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(name, artifacts, tags)
+        if experiment.lifecycle_stage == "deleted":
+            raise UsageError(
+                f"The MLflow experiment {name} was deleted. Restore it, or set "
+                "MLFLOW_EXPERIMENT_NAME to another name."
+            )
+        return str(experiment.experiment_id)
+
+    def find(self, experiment: str, folder: Location) -> Run | None:
+        """The run that records what is stored in `folder`."""
+        found = self.client.search_runs([experiment], f"tags.`fsl.id` = '{digest(str(folder))}'")
+        return found[0] if found else None
+
+    def create(self, experiment: str, folder: Location, name: str) -> Run:
+        tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder)}
+        return self.client.create_run(experiment, tags=tags, run_name=name)
+
+    def log_model(self, run_id: str, model: Location) -> None:
+        with TemporaryDirectory() as folder:
+            copy_model(model, locate(folder))
+            self.client.log_artifacts(run_id, folder, "model")
+
+    def fetch_model(self, uri: str) -> Location:
+        """A local copy of the model at a `runs:/` or `models:/` URI."""
+        if uri.startswith("runs:/") and uri.strip("/").count("/") == 1:
+            uri = f"{uri.rstrip('/')}/model"
+        with TemporaryDirectory() as folder:
+            try:
+                fetched = mlflow.artifacts.download_artifacts(
+                    uri, dst_path=folder, tracking_uri=self.uri, registry_uri=self.uri
+                )
+            except (MlflowException, OSError) as error:
+                raise UsageError(f"Cannot fetch {uri} from MLflow: {error}") from error
+            if not Path(fetched, CARD).is_file():
+                raise UsageError(f"{uri} is not an fsl model: it has no {CARD}.")
+            copy = locate(home() / "imports" / digest(read_card(locate(fetched)))[:20])
+            copy_model(locate(fetched), copy)
+        return copy
+
+    def serve(self, port: int) -> NoReturn:
+        """Become MLflow's server, on loopback only: it has no login."""
+        command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", self.uri]
+        command += ["--artifacts-destination", str(home() / "artifacts"), "--workers", "1"]
+        command += ["--host", "127.0.0.1", "--port", str(port)]
+        # Its job runners serve features that we do not use, at some hundred MB each.
+        os.execve(
+            sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        )

@@ -1,0 +1,145 @@
+"""A training's record in MLflow, which the driver copies from the workers' events."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import yaml
+
+from fsl.listener import Listener
+from fsl.pipeline.job import Job
+from fsl.pipeline.runs import Result
+from fsl.tracking.entry import Entry
+from fsl.tracking.figures import draw_episode
+from fsl.tracking.store import Store
+from fsl.training.events import (
+    Activity,
+    Event,
+    EventReader,
+    Example,
+    Metrics,
+    StageFinished,
+    StageStarted,
+)
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class TrainingRecord:
+    def __init__(self, store: Store, job: Job, listener: Listener) -> None:
+        self._store, self._job, self._listener = store, job, listener
+        run = job.run
+        found = store.find(store.runs, run.folder)
+        self.entry = Entry(store.client, found or store.create(store.runs, run.folder, run.name))
+        self._stages: dict[str, Entry] = {}
+        self._reader = EventReader(run.events)
+        # All of an earlier start's events, in case its driver died before copying them.
+        self._unlogged: deque[Event] = deque(self._reader.new_events())
+
+    @contextmanager
+    def following(self, workers: int) -> Iterator[None]:
+        """Copy events while the block runs the workers, then their result. The status is true."""
+        job, entry = self._job, self.entry
+        with entry.running():
+            settings = job.recipe.model_dump(mode="json")
+            fingerprints = job.run.record.identity["fingerprints"]
+            entry.describe(settings | {"fingerprint": fingerprints})
+            entry.tag({"fsl.workers": str(workers), "fsl.data": str(job.splits["train"].root)})
+            text = yaml.safe_dump(settings, sort_keys=False)
+            self._store.client.log_text(entry.id, text, "recipe.yaml")
+            try:
+                with self._relaying():
+                    yield
+                self._relay()
+            except BaseException as error:
+                with suppress(Exception):
+                    self._relay()
+                    for stage in self._stages.values():
+                        if not stage.is_finished:
+                            stage.end(error)
+                raise
+            self._log_result(job.run.result())
+
+    @contextmanager
+    def _relaying(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def relay_until_stopped() -> None:
+            while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+                # Events wait for the next look. If the last one fails too, that is raised.
+                with suppress(Exception):
+                    self._relay()
+
+        thread = threading.Thread(target=relay_until_stopped, name="fsl-relay", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _relay(self) -> None:
+        for event in self._reader.new_events():
+            self._show(event)
+            self._unlogged.append(event)
+        while self._unlogged:
+            self._log(self._unlogged[0])
+            self._unlogged.popleft()
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Activity):
+            self._listener.activity(event.text, event.done, event.total)
+        elif isinstance(event, StageFinished):
+            accuracy, interval = event.summary["best_val_accuracy"], event.summary["best_val_ci95"]
+            how = "reused" if event.reused else "finished"
+            self._listener.note(
+                f"Stage {event.stage} {how}: {accuracy:.1%} ± {interval:.1%} on validation."
+            )
+
+    def _log(self, event: Event) -> None:
+        store, storage = self._store, self._job.run.storage
+        match event:
+            case StageStarted(stage=name, output=output):
+                found = store.find(store.stages, storage / output)
+                run = found or store.create(store.stages, storage / output, name)
+                self._stages[name] = stage = Entry(store.client, run)
+                if not stage.is_finished:
+                    stage.begin()
+                    stage.describe(event.settings)
+                    stage.tag({"fsl.trained_in": self.entry.id})
+                self.entry.tag({f"fsl.stage.{name}": stage.id})
+            case Metrics(stage=name, step=step, values=values):
+                self._stages[name].log(values, step, event.time)
+                self.entry.log({f"{name}/{k}": v for k, v in values.items()}, step, event.time)
+            case StageFinished(stage=name, output=output):
+                if name in self._stages and not self._stages[name].is_finished:
+                    self._stages[name].log(event.summary)
+                    store.log_model(self._stages[name].id, storage / output)
+                    self._stages[name].end()
+                if found := store.find(store.stages, storage / output):
+                    self.entry.tag({f"fsl.stage.{name}": found.info.run_id})
+                self.entry.log({f"{name}/{k}": v for k, v in event.summary.items()})
+            case Example() if "fsl.example" not in self.entry.tags:
+                picture = draw_episode(event.classes)
+                # Once among the artifacts, and once among the charts.
+                store.client.log_image(self.entry.id, picture, artifact_file="episode.png")
+                store.client.log_image(self.entry.id, picture, key="episode", synchronous=True)
+                self.entry.tag({"fsl.example": "episode.png"})
+
+    def _log_result(self, result: Result | None) -> None:
+        assert result, "workers that return have stored a result"
+        last = result.stages[self._job.recipe.last_stage]
+        self._store.log_model(self.entry.id, self._job.run.model)
+        self.entry.log_scores(
+            {
+                "val": last.validation,
+                "test": result.test,
+                "test_baseline": result.baseline,
+                "test_gain": result.gain,
+            }
+        )
+        self.entry.log(
+            {"images_per_second": last.images_per_second, "cpu_seconds": result.cpu_seconds}
+        )
+        self.entry.tag({"fsl.hardware": last.hardware, "fsl.model": str(self._job.run.model)})
