@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 _MOST_PIXELS = 200_000_000
 # Pillow warns above this number, and refuses twice it.
@@ -32,7 +32,7 @@ def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
         stored.load()
         upright = stored.getexif().get(_ORIENTATION_TAG, 1) in (0, 1)
         picture = _to_rgb(stored if upright else ImageOps.exif_transpose(stored))
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UnreadableImageError("not an image in a format that fsl reads") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(str(error)) from error

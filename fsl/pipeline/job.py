@@ -99,7 +99,9 @@ def _stage(run: Run, shop: Workshop, name: str, start: Location | None) -> Stage
             _save(model, run.storage / output, shop.recipe)
             record.store(shared)
     # The others read the stage's model next, so they wait until it is there.
-    shop.team.from_leader(lambda: (record.store(own), checkpoint.remove()))
+    shop.team.from_leader(lambda: record.store(own))
+    if shop.team.leads:
+        checkpoint.remove()
     summary = {
         "best_val_accuracy": record.validation.accuracy,
         "best_val_ci95": record.validation.ci95,

@@ -56,7 +56,7 @@ class Stepper:
         self.optimizer.zero_grad()
         with self._hardware.autocast():
             loss = self._loss(batch)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         if self._clip:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
         self.optimizer.step()
@@ -68,7 +68,7 @@ class _Graphed:
 
     def __init__(self, step: Callable[[Batch], Tensor]) -> None:
         self._step, self._calls = step, 0
-        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream()
         self._graph = torch.cuda.CUDAGraph()
 
     def __call__(self, batch: Batch) -> Tensor:

@@ -28,7 +28,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(_DEVIATION).view(3, 1, 1))
-        self.layers = BACKBONES[name](width).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers = BACKBONES[name](width).to(memory_format=torch.channels_last)
         with torch.no_grad():
             self.map_shape = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1:]
         self.train()

@@ -63,7 +63,7 @@ class Method(nn.Module, ABC):
         members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
         with full_precision(support):
             shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
-            return (shares @ support.flatten(2)).unflatten(2, support.shape[2:])
+            return (shares @ support.flatten(2)).view(len(support), way, *support.shape[2:])
 
     @abstractmethod
     def score(self, task: Tensor, queries: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Squeeze(nn.Module):
         vectors = widen(self.second(self.first(maps.flatten(2)).relu())).flatten(1)
         # Centred and of fixed length, so that differences between images are all that is left.
         vectors = functional.normalize(self.norm(vectors)) * math.sqrt(vectors.shape[1])
-        return vectors.unflatten(1, (maps.shape[1], -1))
+        return vectors.view(*maps.shape[:2], -1)
 
 
 class Block(nn.Module):

@@ -1,0 +1,82 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+
+from tests.helpers import pack_folder, write_classes
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Whatever the developer's shell holds, the tests stay on this host.
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FSL_STORAGE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="disabled",
+    RAY_GRAFANA_HOST="DISABLED",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S="0",
+    GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="1",
+    MLFLOW_MODEL_CATALOG_URI="",
+    MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ACCESS_KEY_ID="local",
+    AWS_SECRET_ACCESS_KEY="local",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:5555",
+    RES_OPTIONS="attempts:0",
+)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("FSL_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def patterns_folder(tmp_path_factory):
+    """Split folders of 10, 6 and 6 classes that a network tells apart within a few steps."""
+    root = tmp_path_factory.mktemp("patterns")
+    for seed, (split, classes) in enumerate({"train": 10, "val": 6, "test": 6}.items()):
+        write_classes(root / split, [24] * classes, seed=seed, prefix=split)
+    return root
+
+
+@pytest.fixture(scope="session")
+def patterns(patterns_folder, tmp_path_factory):
+    return pack_folder(patterns_folder, tmp_path_factory.mktemp("packed"), shard_images=48)
+
+
+@pytest.fixture(scope="session")
+def glyph_folder(tmp_path_factory):
+    from fsl.data.glyphs import render_glyphs
+
+    root = tmp_path_factory.mktemp("glyphs")
+    render_glyphs(root, classes=60)
+    return root
+
+
+@pytest.fixture(scope="session")
+def glyphs(glyph_folder, tmp_path_factory):
+    return pack_folder(glyph_folder, tmp_path_factory.mktemp("packed"))
+
+
+@pytest.fixture(scope="session")
+def bucket():
+    """The URI of a bucket in an S3 server on loopback."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    boto3.client("s3").create_bucket(Bucket="images")
+    yield "s3://images"
+    server.stop()

@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import pytest
+import webdataset
+
+from fsl.data.shards import read_shard
+from fsl.errors import UsageError
+from tests.helpers import Notes, flip_a_bit, pack_folder
+
+
+@pytest.fixture
+def source(patterns_folder, tmp_path):
+    return shutil.copytree(patterns_folder, tmp_path / "source")
+
+
+def test_plain_webdataset_reads_every_file_with_its_name_and_class(source, tmp_path):
+    (source / "train/train000").rename(source / "train/ü #1 $(x) 猫")
+    (source / "train/train001/0.png").rename(source / "train/train001/a.v2 'q'.png")
+    split = pack_folder(source, tmp_path / "packed", shard_images=50).split("train")
+    urls = [str(split.root / shard.file) for shard in split.shards]
+    found = {}
+    for sample in webdataset.WebDataset(urls, shardshuffle=False):
+        file = source / json.loads(sample["json"])["file"]
+        assert split.classes[int(sample["cls"])] == file.parent.name
+        found[file] = sample["png"]
+    assert found == {file: file.read_bytes() for file in source.glob("train/*/*")}
+
+
+def test_the_fingerprint_follows_bytes_and_classes_but_not_names(source, tmp_path, patterns):
+    (source / "val").rename(source / "Validation")
+    (source / "train/train001/0.png").rename(source / "train/train001/other.png")
+    assert pack_folder(source, tmp_path / "a").fingerprint == patterns.fingerprint
+    (source / "train/train001/other.png").rename(source / "train/train002/other.png")
+    assert pack_folder(source, tmp_path / "b").fingerprint != patterns.fingerprint
+
+
+def test_copies_are_dropped_and_the_held_out_one_kept(source, tmp_path, patterns):
+    shutil.copy(source / "test/test000/0.png", source / "train/train000/leak.png")
+    shutil.copy(source / "test/test000/1.png", source / "val/val000/leak.png")
+    shutil.copy(source / "val/val000/0.png", source / "val/val000/twin.png")
+    notes = Notes()
+    dataset = pack_folder(source, tmp_path / "packed", notes)
+    dropped = {"train/train000/leak.png", "val/val000/leak.png", "val/val000/twin.png"}
+    assert set(dataset.manifest.left_out) == dropped
+    assert dataset.fingerprint == patterns.fingerprint
+    assert "3 duplicate" in notes.text
+
+
+def test_bad_files_are_one_error_or_skipped_on_request(source, tmp_path, patterns):
+    bad = {
+        "train/train000/cut.png": (source / "train/train000/0.png").read_bytes()[:300],
+        "train/train003/empty.jpg": b"",
+        "val/val001/empty.jpg": b"",
+        "test/test000/page.jpg": b"<html></html>",
+    }
+    for name, content in bad.items():
+        (source / name).write_bytes(content)
+    with pytest.raises(UsageError) as error:
+        pack_folder(source, tmp_path / "packed")
+    assert all(name in str(error.value) for name in bad)
+    assert not list(tmp_path.glob("packed/*"))
+    dataset = pack_folder(source, tmp_path / "packed", skip_bad=True)
+    assert set(dataset.manifest.left_out) == set(bad)
+    assert dataset.fingerprint == patterns.fingerprint
+
+
+def test_nothing_is_overwritten(source, tmp_path):
+    (tmp_path / "packed").mkdir()
+    (tmp_path / "packed/train-00000.tar").write_text("mine")
+    with pytest.raises(UsageError, match="not empty"):
+        pack_folder(source, tmp_path / "packed")
+    assert (tmp_path / "packed/train-00000.tar").read_text() == "mine"
+
+
+def test_a_cut_altered_or_missing_shard_is_an_error_that_names_it(source, tmp_path):
+    split = pack_folder(source, tmp_path / "packed", shard_images=48).split("train")
+    shard = split.shards[1]
+    file, whole = tmp_path / "packed" / shard.file, (split.root / shard.file).read()
+    assert len(read_shard(split, shard)) == 48
+    flip_a_bit(file)
+    with pytest.raises(UsageError, match=shard.file):
+        read_shard(split, shard)
+    # Cuts between samples, which leave a valid tar file, among them.
+    for length in [*range(0, len(whole), 3584), None]:
+        file.unlink() if length is None else file.write_bytes(whole[:length])
+        with pytest.raises(UsageError, match=shard.file):
+            read_shard(split, shard)
+        with pytest.raises(UsageError, match=shard.file):
+            split.check_present()

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from fsl.data.episodes import ABSENT, Sampler
+from fsl.data.pool import Pool
+from fsl.evaluation.scoring import Protocol, score_features
+from fsl.hardware import Hardware
+from fsl.models.methods import build
+from fsl.models.methods.base import Dimensions
+from fsl.models.methods.protonet import ProtoNetSettings
+from fsl.reports import Score
+from fsl.team import Team
+
+
+def test_accuracies_equal_a_loop_over_episodes_and_queries():
+    generator = np.random.default_rng(0)
+    labels = np.repeat(np.arange(7), [2, 3, 5, 30, 30, 30, 30])
+    features = generator.normal(size=(7, 3000))[labels] + 6 * generator.normal(size=(130, 3000))
+    protocol = Protocol(way=4, shot=2, queries=5, episodes=40)
+    settings = ProtoNetSettings(distance="euclidean")
+    model = build(settings, Dimensions(image_size=16, way=4, base_classes=2))
+    pool = Pool(torch.from_numpy(features), labels)
+    fast = score_features(model, pool, protocol, Hardware.detect(), Team())
+
+    episodes = Sampler(labels, protocol.shape).draw(np.random.default_rng(0), 40).episodes(2)
+    slow = []
+    for support, _, queries, truths, _ in zip(*(f.numpy() for f in episodes), strict=True):
+        means = features[support].reshape(4, 2, -1).mean(1)
+        right = [
+            np.linalg.norm(means - features[query], axis=1).argmin() == truth
+            for query, truth in zip(queries, truths, strict=True)
+            if truth != ABSENT
+        ]
+        slow.append(np.mean(right))
+    np.testing.assert_allclose(fast, slow)
+    assert 0.4 < fast.mean() < 0.95
+
+
+def test_the_interval():
+    score = Score.of(np.array([0.2, 0.4, 0.6, 0.8]))
+    assert (score.accuracy, score.episodes) == (pytest.approx(0.5), 4)
+    assert score.ci95 == pytest.approx(0.25303, abs=1e-5)

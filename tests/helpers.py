@@ -1,0 +1,68 @@
+"""Small data sets and recipes, and the engine run without Ray or MLflow."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fsl.data.pack import PackSettings
+from fsl.home import home
+from fsl.listener import Listener
+from fsl.pipeline.datasets import pack_source
+from fsl.pipeline.job import work
+from fsl.pipeline.planning import plan
+from fsl.pipeline.resolving import resolve
+from fsl.storage import locate
+from fsl.training.events import EventReader, Metrics
+
+TINY = str(Path(__file__).with_name("tiny.yaml"))
+
+
+class Notes(Listener):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text + "\n"
+
+
+def write_classes(root, sizes, seed=0, prefix="class"):
+    """A class is a 4×4 pattern of colours, and an image is that with noise."""
+    generator = np.random.default_rng(seed)
+    for label, size in enumerate(sizes):
+        folder = root / f"{prefix}{label:03d}"
+        folder.mkdir(parents=True)
+        pattern = generator.uniform(40, 215, (4, 4, 3)).repeat(4, 0).repeat(4, 1)
+        for index in range(size):
+            pixels = (pattern + generator.normal(0, 25, pattern.shape)).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png")
+    return root
+
+
+def pack_folder(source, dest, listener=None, **settings):
+    return pack_source(source, locate(dest), PackSettings(**settings), listener or Listener())
+
+
+def make_job(data, overrides=None, recipe=TINY, *, workers=1, name=None, fresh=False, **options):
+    listener = options.pop("listener", Listener())
+    storage = locate(options.pop("storage", home()))
+    uri = str(getattr(data, "root", data))
+    checked = plan(resolve(recipe, overrides or {}), storage, listener, data=uri, **options)
+    with checked.job(workers, name, fresh, listener) as job:
+        return job
+
+
+def run_job(*arguments, **options):
+    job = make_job(*arguments, **options)
+    return job, work(job)
+
+
+def metrics_of(job):
+    events = EventReader(job.run.events).new_events()
+    return [event for event in events if isinstance(event, Metrics)]
+
+
+def flip_a_bit(file):
+    content = bytearray(Path(str(file)).read_bytes())
+    content[len(content) // 2] ^= 1
+    Path(str(file)).write_bytes(content)

@@ -1,0 +1,34 @@
+import pytest
+import torch
+from torch import nn
+
+from fsl.models.backbones import Backbone
+from fsl.models.backbones.conv4 import conv4
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "parameters"),
+    [
+        ("conv4", (64, 5, 5), 112_832),
+        ("conv4-pooled-twice", (64, 19, 19), 112_832),
+        ("resnet12", (512, 6, 6), 8_037_696),
+    ],
+)
+def test_published_shapes_and_sizes(name, shape, parameters):
+    backbone = Backbone(name, 64, 84)
+    assert backbone.map_shape == shape
+    assert sum(parameter.numel() for parameter in backbone.parameters()) == parameters
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_conv4_equals_the_textbook_order_of_layers(training):
+    torch.manual_seed(0)
+    fast = conv4(8).double()
+    plain = nn.Sequential()
+    for layer in fast[::3]:
+        for values in (layer.norm.weight, layer.norm.bias, layer.norm.running_mean):
+            nn.init.normal_(values)
+        nn.init.uniform_(layer.norm.running_var, 0.5, 2)
+        plain.extend([layer.conv, layer.norm, nn.ReLU(), nn.MaxPool2d(2)])
+    images = torch.randn(3, 3, 36, 36, dtype=torch.float64)
+    torch.testing.assert_close(fast.train(training)(images), plain.train(training)(images))

@@ -1,0 +1,102 @@
+"""What every method promises. A method that is listed in METHODS is tested here."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from fsl.data.augment import to_images
+from fsl.data.episodes import EpisodeShape, Sampler
+from fsl.data.pool import load_pool
+from fsl.errors import UsageError
+from fsl.evaluation.scoring import Protocol, evaluate
+from fsl.hardware import Hardware
+from fsl.models.methods import METHODS
+from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
+from fsl.storage import locate
+from fsl.team import Team
+from tests.helpers import flip_a_bit, run_job
+
+NAMES = [settings.model_fields["method"].default for settings in METHODS]
+SMALL = {"forget-update": {"channel_vector": 4, "filter_size": 8}}
+CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+@pytest.fixture(scope="module", params=NAMES)
+def trained(request, glyphs, tmp_path_factory):
+    name, still = request.param, {"flip": False, "shift": 0}
+    stages = {"pretrain": {"kind": "classify", "steps": 120, "batch": 64, "lr": 0.1}}
+    if name != "classifier":
+        stages["episodic"] = {"kind": "episodic", "steps": 150, "batch": 8, "queries": 1}
+        stages["episodic"] |= {"optimizer": "adam", "lr": 0.003}
+    overrides = {
+        "image_size": 32,
+        "test.episodes": 200,
+        "model": {"method": name, "width": 16, **SMALL.get(name, {})},
+        "stages": {key: stage | {"augment": still, "validations": 1} for key, stage in stages.items()},
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSL_HOME", str(tmp_path_factory.getbasetemp() / "contract"))
+        job, result = run_job(glyphs, overrides)
+    return load_model(job.run.model), result
+
+
+@pytest.fixture(scope="module")
+def episode(glyphs):
+    pool = load_pool(glyphs.split("val"), 32, CPU)
+    draw = Sampler(pool.labels, EpisodeShape(5, 2, 4)).draw(np.random.default_rng(0), 1).episodes(2)
+    images = to_images(pool.items)
+    return images[draw.support[0]], draw.support_labels, images[draw.queries[0]]
+
+
+@torch.no_grad()
+def scores(model, support, labels, queries):
+    task = model.adapt(model.embed(support)[None], labels, 5)
+    return model.score(task, model.embed(queries)[None])[0]
+
+
+def test_learns_unseen_glyphs(trained):
+    assert trained[1].test.accuracy > 0.5
+
+
+def test_a_query_scores_the_same_alone_and_in_any_batch(trained, episode):
+    model, (support, labels, queries) = trained[0], episode
+    together = scores(model, support, labels, queries)
+    assert together.std(0).min() > 0.01
+    order = torch.randperm(len(queries), generator=torch.Generator().manual_seed(0))
+    for chosen in (order, order[:7], *order[:, None]):
+        apart = scores(model, support, labels, queries[chosen])
+        torch.testing.assert_close(apart, together[chosen], rtol=0, atol=2e-4)
+
+
+def test_an_episode_scores_the_same_beside_others(trained, glyphs):
+    model, pool = trained[0], load_pool(glyphs.split("val"), 32, CPU)
+    draw = Sampler(pool.labels, EpisodeShape(5, 1, 3)).draw(np.random.default_rng(0), 4)
+    with torch.no_grad():
+        features, episodes = model.embed(to_images(pool.items)), draw.episodes(1)
+        alone = model.logits(features, episodes.rows(slice(2, 3)))
+        torch.testing.assert_close(alone, model.logits(features, episodes)[2:3], rtol=0, atol=2e-4)
+
+
+def test_evaluation_leaves_it_unchanged(trained, glyphs):
+    model = trained[0].train()
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    evaluate(model, glyphs.split("val"), Protocol(way=5, shot=5, queries=3, episodes=5), CPU, Team())
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_survives_saving_and_loading(trained, episode, tmp_path):
+    save_model(trained[0], locate(tmp_path), 1, {})
+    assert torch.equal(scores(load_model(locate(tmp_path)), *episode), scores(trained[0], *episode))
+
+
+def test_damaged_weights_and_newer_formats_are_refused(trained, tmp_path):
+    save_model(trained[0], locate(tmp_path), 1, {})
+    flip_a_bit(tmp_path / WEIGHTS)
+    with pytest.raises(UsageError, match=WEIGHTS):
+        load_model(locate(tmp_path))
+    card = json.loads((tmp_path / CARD).read_text())
+    (tmp_path / CARD).write_text(json.dumps(card | {"format_version": 2}))
+    with pytest.raises(UsageError, match="newer fsl"):
+        load_model(locate(tmp_path))

@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+
+from fsl.errors import UsageError
+from tests.helpers import Notes, make_job, run_job, write_classes
+
+
+def test_a_name_follows_settings_and_data(patterns, patterns_folder, glyphs):
+    name = make_job(patterns).run.name
+    assert name.startswith("tiny-")
+    assert make_job(patterns_folder, test=False, workers=2).run.name == name
+    others = [make_job(patterns, {"seed": 1}), make_job(patterns, budget=0.5), make_job(glyphs)]
+    assert len({name, *(job.run.name for job in others)}) == 4
+
+
+def test_a_taken_name_shows_what_differs(patterns):
+    first = make_job(patterns, name="mine")
+    with pytest.raises(UsageError, match=r"episodic.lr: 0.003 before, 0.5 now"):
+        make_job(patterns, {"episodic.lr": 0.5}, name="mine")
+    assert make_job(patterns, name="mine").run == first.run
+
+
+def test_a_batch_is_raised_to_a_multiple_of_the_workers(patterns):
+    notes = Notes()
+    stages = make_job(patterns, {"pretrain.batch": 2}, workers=8, listener=notes).recipe.stages
+    assert (stages["pretrain"].batch, stages["pretrain"].steps, stages["pretrain"].lr) == (8, 3, 0.2)
+    assert (stages["episodic"].batch, stages["episodic"].steps, stages["episodic"].lr) == (8, 6, 0.006)
+    assert "Raised episodic.batch from 2 to 8" in notes.text
+
+
+def test_defaults_yield_to_small_data_and_requests_do_not(tmp_path):
+    source, notes = write_classes(tmp_path / "source", [3] * 9), Notes()
+    recipe = make_job(source, recipe="protonet", listener=notes).recipe
+    assert (recipe.way, recipe.shape_of("episodic").way) == (3, 3)
+    assert recipe.shape_of("episodic").shot <= 2
+    assert "Lowered way from 5 to 3" in notes.text
+    for key in ("way", "episodic.way"):
+        with pytest.raises(UsageError, match="need 5 classes"):
+            make_job(source, {key: 5}, recipe="protonet")
+
+
+def test_a_class_that_is_too_small_is_named(patterns_folder, tmp_path):
+    source, notes = shutil.copytree(patterns_folder, tmp_path / "source"), Notes()
+    write_classes(source / "test", [1], seed=9, prefix="lonely")
+    _, result = run_job(source, listener=notes)
+    assert "lonely000 (1)" in notes.text
+    assert result.test.episodes == 50
+
+
+@pytest.mark.parametrize(
+    ("overrides", "options", "message"),
+    [
+        ({"image_size": 8}, {}, "Raise image_size"),
+        ({"episodic.freeze_backbone": True}, {}, "only its backbone"),
+        ({"shot": 24}, {}, "at least 25 images"),
+        ({}, {"budget": 0}, "--budget"),
+        ({}, {"name": "../up"}, "--name"),
+    ],
+)
+def test_refused_before_any_work(patterns, overrides, options, message, home):
+    with pytest.raises(UsageError, match=message):
+        make_job(patterns, overrides, **options)
+    assert not (home / "runs").exists()

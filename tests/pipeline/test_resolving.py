@@ -1,0 +1,67 @@
+import pytest
+import yaml
+
+from fsl.errors import UsageError
+from fsl.pipeline.catalogue import parse_overrides, shipped
+from fsl.pipeline.resolving import resolve
+
+
+def recipe(name, *assignments):
+    return resolve(name, parse_overrides(assignments)).recipe
+
+
+def test_the_keys_that_users_type():
+    typed = "way=4 shot=5 seed=2 image_size=64 model.backbone=resnet12 model.filter_size=[8,24]"
+    resolved = recipe("forget-update", *typed.split(), "episodic.lr=3e-4", "episodic.schedule=step")
+    assert (resolved.way, resolved.shot, resolved.seed, resolved.image_size) == (4, 5, 2, 64)
+    assert resolved.model.filter_sizes == (8, 24)
+    assert {resolved.model_of(name).backbone for name in resolved.stages} == {"resnet12"}
+    last = resolved.stages[resolved.last_stage]
+    assert (last.lr, last.schedule) == (3e-4, "step")
+
+
+def test_a_kind_addresses_its_last_stage_even_if_yaml_shares_it(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "model: {method: protonet}\n"
+        "stages:\n  a: &same {kind: episodic, steps: 1, batch: 1, lr: 1}\n  b: *same\n"
+    )
+    stages = recipe(str(tmp_path / "mine.yaml"), "episodic.lr=2").stages
+    assert (stages["a"].lr, stages["b"].lr) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["protonett"], "Did you mean protonet"),
+        (["protonet", "shots=5"], "shots: no such key. Did you mean shot"),
+        (["protonet", "episodc.lr=1"], "Did you mean episodic"),
+        (["protonet", "episodic.schedul=step"], "episodic.schedul: .* Did you mean schedule"),
+        (["protonet", "episodic.augment.flop=no"], "Did you mean flip"),
+        (["glyphs", "model.filtersize=8"], "Did you mean filter_size"),
+        (["protonet", "model.backbone=conv5"], "Did you mean conv4"),
+        (["protonet", "episodic.lr=.nan"], "episodic.lr"),
+        (["protonet", "episodic.lr=yes"], "episodic.lr"),
+        (["protonet", "way=1"], "way: .* 2"),
+        (["protonet", "way"], "KEY=VALUE"),
+        (["protonet", "model.method.x=1"], "no keys of its own"),
+        (["protonet", "pretrain.start=episodic"], "does not precede"),
+        (["glyphs", "episodic.way=20"], "tied to its number of classes"),
+        (["glyphs", "episodic.head={method: protonet}"], "untrained"),
+    ],
+)
+def test_mistakes_name_their_cause(arguments, message):
+    with pytest.raises(UsageError, match=message):
+        recipe(*arguments)
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    (tmp_path / "mine.yaml").write_text("shot: 1\nshot: 5\n")
+    with pytest.raises(UsageError, match="shot is given twice"):
+        recipe(str(tmp_path / "mine.yaml"))
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_printed_recipe_reads_back_the_same(name, tmp_path):
+    text = yaml.safe_dump(recipe(name).model_dump(mode="json"), sort_keys=False)
+    (tmp_path / "copy.yaml").write_text(text)
+    assert recipe(str(tmp_path / "copy.yaml")) == recipe(name)

@@ -1,0 +1,34 @@
+"""Equations 5 to 12 and Algorithm 1 of the forget-update paper, one query at a time."""
+
+import math
+
+import torch
+from torch.nn import functional
+
+
+def causal(sequence, weight, bias, dilation):
+    """[features, time], convolved with a kernel of two and zeros on the left."""
+    padded = functional.pad(sequence, (dilation, 0))
+    return functional.conv1d(padded, weight, bias, dilation=dilation)
+
+
+def block(module, sequence, dilation):
+    # The three convolutions' own kernels, as [outputs, inputs, 2].
+    kernels = module.taps.weight.unflatten(1, (2, -1)).transpose(1, 2).split(module.sizes)
+    biases = module.taps.bias.split(module.sizes)
+    forget = torch.sigmoid(causal(sequence, kernels[0], biases[0], dilation)) * sequence
+    first = torch.tanh(causal(sequence, kernels[1], biases[1], dilation))
+    second = torch.sigmoid(causal(sequence, kernels[2], biases[2], dilation))
+    return torch.cat([forget, first * second])
+
+
+def logits(model, support, labels, query):
+    """For [S, channels, d] support vectors and one [channels, d] query."""
+    means = [support[labels == label].mean(0) for label in range(model.dimensions.way)]
+    sequence = torch.cat([*means, query], dim=1).T
+    depth = math.ceil(math.log2(sequence.shape[1]))
+    blocks = iter(model.blocks)
+    for _ in range(2):
+        for level in range(depth):
+            sequence = block(next(blocks), sequence, 2**level)
+    return model.predictor(sequence[:, -1])

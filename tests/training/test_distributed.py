@@ -1,0 +1,129 @@
+"""Two workers in one gloo group, without Ray. They start once, and run every case."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import distributed
+
+from fsl.data.feed import Feed
+from fsl.evaluation.scoring import Protocol, evaluate
+from fsl.hardware import Hardware
+from fsl.models.methods import METHODS
+from fsl.models.saving import load_model
+from fsl.pipeline import job as job_module
+from fsl.pipeline.stages import Workshop
+from fsl.team import Team
+from fsl.training.events import EventWriter
+from fsl.training.objective import Objective
+from fsl.training.stepping import Stepper
+from tests.helpers import make_job
+from tests.training.test_loop import work_until
+
+NAMES = [settings.model_fields["method"].default for settings in METHODS]
+CPU = Hardware(torch.device("cpu"), torch.float32)
+PROTOCOL = Protocol(way=3, shot=1, queries=5, episodes=31)
+
+
+def first_step(job, team, batch_of):
+    """The gradients of the last stage's first step, on the batch of the worker `batch_of`."""
+    name = job.recipe.last_stage
+    shop = Workshop(job.recipe, job.splits["train"], job.splits["val"], CPU, team, EventWriter(None))
+    objective = Objective(shop.starting_model(name, None), shop.plan(name))
+    batch = Feed(shop.train, objective.plan, shop.load, 10_000, CPU.device, batch_of)(0)
+    Stepper(objective, job.recipe.stages[name], CPU, team)(batch, 0.0)
+    return {name: parameter.grad for name, parameter in objective.named_parameters()}
+
+
+def worker(folder, rank):
+    distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
+    torch.set_num_threads(1)
+    team = Team.current()
+    with open(f"{folder}/jobs", "rb") as file:
+        jobs = pickle.load(file)
+    seen = {name: first_step(jobs[name], team, team) for name in NAMES}
+
+    original, states = Workshop.run, []
+
+    def run(self, name, model, checkpoint):
+        progress = original(self, name, model, checkpoint)
+        states.append(model.state_dict())
+        return progress
+
+    Workshop.run = run
+    job_module.work(jobs["alone"])
+    seen["alone"] = states[-1]
+    work_until(jobs["stopped"], 23)
+    job_module.work(jobs["stopped"])
+    seen["stopped"] = states[-1]
+    one_shard = jobs["alone"].splits["test"].sample(1, 3, 1)
+    for key, split in {"all": jobs["alone"].splits["test"], "one": one_shard}.items():
+        model = load_model(jobs["alone"].run.model)
+        seen[key] = torch.from_numpy(evaluate(model, split, PROTOCOL, CPU, team))
+    torch.save(seen, f"{folder}/rank{rank}")
+    distributed.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def group(patterns_folder, tmp_path_factory):
+    from tests.helpers import pack_folder
+
+    folder = tmp_path_factory.mktemp("group")
+    data = pack_folder(patterns_folder, folder / "packed", shard_images=72)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSL_HOME", str(folder / "home"))
+        classify = {"stages": {"only": {"kind": "classify", "steps": 1, "batch": 8, "lr": 1}}}
+        jobs = {
+            name: make_job(data, {"model.method": name} | (classify if name == "classifier" else {}))
+            for name in NAMES
+        }
+        windows = {"pool_gb": 230 * 768e-9, "way": 3}
+        jobs |= {n: make_job(data, windows, name=n, fresh=True) for n in ("alone", "stopped")}
+    (folder / "jobs").write_bytes(pickle.dumps(jobs))
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+    workers = [
+        subprocess.Popen([sys.executable, __file__, folder, str(rank)], env=environment)
+        for rank in range(2)
+    ]
+    try:
+        assert [process.wait(240) for process in workers] == [0, 0]
+    finally:
+        for process in workers:
+            process.kill()
+    return jobs, [torch.load(folder / f"rank{rank}") for rank in range(2)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_gradient_is_the_mean_of_each_workers_batch_in_one_process(group, name):
+    jobs, ranks = group
+    first, second = (first_step(jobs[name], Team(), Team(rank, 2)) for rank in range(2))
+    assert not any(torch.equal(first[key], second[key]) for key in first if "backbone" in key)
+    mean = {key: (first[key] + second[key]) / 2 for key in first}
+    for seen in ranks:
+        torch.testing.assert_close(seen[name], mean, rtol=1e-3, atol=1e-4)
+
+
+def test_workers_hold_identical_weights_and_statistics(group):
+    _, (first, second) = group
+    torch.testing.assert_close(first["alone"], second["alone"], rtol=0, atol=0)
+
+
+def test_two_workers_resume_to_the_same_weights(group):
+    _, (first, _) = group
+    torch.testing.assert_close(first["stopped"], first["alone"], rtol=0, atol=0)
+
+
+def test_two_workers_score_the_episodes_of_one_process_even_from_one_shard(group):
+    jobs, ranks = group
+    model, split = load_model(jobs["alone"].run.model), jobs["alone"].splits["test"]
+    assert len(split.sample(1, 3, 1).shards) == 1
+    for key, part in {"all": split, "one": split.sample(1, 3, 1)}.items():
+        expected = evaluate(model, part, PROTOCOL, CPU, Team()).tolist()
+        assert ranks[0][key].tolist() == ranks[1][key].tolist() == expected
+
+
+if __name__ == "__main__":
+    worker(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,116 @@
+import pytest
+import torch
+
+from fsl.data.feed import Feed
+from fsl.errors import FslError
+from fsl.models.saving import load_model
+from fsl.pipeline.job import work
+from fsl.reports import Score
+from fsl.training import loop, stepping
+from tests.helpers import make_job, metrics_of, run_job
+
+FORGET_UPDATE = {"model.method": "forget-update", "model.channel_vector": 2, "model.filter_size": 2}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU sums in no fixed order")
+
+
+def weights(job):
+    return load_model(job.run.model).state_dict()
+
+
+def work_until(job, steps_from_now):
+    """Interrupt the job at a step. Returns the steps that it took."""
+    taken, original = [], Feed.__call__
+
+    def feed(self, step):
+        if len(taken) == steps_from_now:
+            raise KeyboardInterrupt
+        taken.append(step)
+        return original(self, step)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Feed, "__call__", feed)
+        try:
+            work(job)
+        except KeyboardInterrupt:
+            assert not job.is_finished()
+    return taken
+
+
+@needs_cpu
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {},
+        {"pool_gb": 200 * 768e-9, "way": 3},
+        {"episodic.schedule": "plateau", "episodic.patience": 1, "episodic.validations": 8},
+        FORGET_UPDATE | {"episodic.freeze_backbone": True},
+    ],
+    ids=["plain", "windows", "plateau", "frozen"],
+)
+def test_a_run_stopped_and_resumed_ends_with_the_same_weights(patterns, overrides, monkeypatch):
+    alone, expected = run_job(patterns, overrides, name="alone")
+    stopped = make_job(patterns, overrides, name="stopped", fresh=True)
+    assert work_until(stopped, 8) == [*range(8)]
+    # From here on, a checkpoint follows every point on the curve.
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "_MOST_TIME_IN_CHECKPOINTS", float("inf"))
+    assert work_until(stopped, 19) == [*range(6, 12), *range(13)]
+    assert work_until(stopped, None) == [*range(13, 24)]
+
+    torch.testing.assert_close(weights(stopped), weights(alone), rtol=0, atol=0)
+    assert stopped.run.result().test == expected.test
+    losses = [{(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (alone, stopped)]
+    assert losses[0] == losses[1]
+
+
+def test_the_best_validated_weights_are_kept_and_not_the_last(patterns, monkeypatch):
+    accuracies, seen, original = iter([0.5, 0.5, 0.3, 0.9, 0.4]), [], loop.Loop.__init__
+
+    def init(self, *arguments):
+        original(self, *arguments)
+
+        def validate():
+            seen.append({k: v.cpu().clone() for k, v in self.objective.method.state_dict().items()})
+            return Score(accuracy=next(accuracies), ci95=0, episodes=2)
+
+        self.validate = validate
+
+    monkeypatch.setattr(loop.Loop, "__init__", init)
+    job, result = run_job(patterns)
+    torch.testing.assert_close(weights(job), seen[3], rtol=0, atol=0)
+    assert result.stages["episodic"].validation.accuracy == 0.9
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkeypatch):
+    job, original = make_job(patterns), stepping.Stepper.__call__
+    calls = iter(range(100))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            stepping.Stepper,
+            "__call__",
+            lambda self, batch, rate: original(self, batch, 1e38 if next(calls) == 22 else rate),
+        )
+        with pytest.raises(FslError, match="episodic diverged"):
+            work(job)
+    assert work_until(job, None) == [*range(8, 24)]
+    assert all(value.isfinite().all() for value in weights(job).values())
+
+
+def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
+    job, result = run_job(patterns, FORGET_UPDATE | {"episodic.freeze_backbone": True})
+    before = load_model(job.run.storage / result.stages["pretrain"].output).backbone.state_dict()
+    torch.testing.assert_close(load_model(job.run.model).backbone.state_dict(), before, rtol=0, atol=0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("overrides", [{}, FORGET_UPDATE | {"episodic.freeze_backbone": True}])
+def test_graphed_and_resumed_steps_follow_eager_ones(patterns, overrides, monkeypatch):
+    overrides = overrides | {"precision": "float32", "pretrain.lr": 0.01, "episodic.lr": 0.001}
+    graphed = make_job(patterns, overrides, name="graphed")
+    work_until(graphed, 22)
+    work(graphed)
+    monkeypatch.setattr(stepping, "_STEPS_BEFORE_CAPTURE", 1000)
+    eager, _ = run_job(patterns, overrides, name="eager", fresh=True)
+    ours, theirs = ({(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (graphed, eager))
+    assert ours == pytest.approx(theirs, abs=0.03)
