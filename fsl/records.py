@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from fsl.errors import UsageError
 from fsl.storage import Location
@@ -14,6 +14,16 @@ class Settings(BaseModel):
     """An immutable value in which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_truth_values_as_numbers(cls, given: Any) -> Any:
+        """YAML reads `on` and `no` as truth values, which pydantic would take for 1 and 0."""
+        for key, value in given.items() if isinstance(given, dict) else ():
+            field = cls.model_fields.get(key) if isinstance(value, bool) else None
+            if field and bool not in (field.annotation, *get_args(field.annotation)):
+                raise ValueError(f"{key} cannot be true or false")
+        return given
 
 
 class Record(Settings):

@@ -10,7 +10,13 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 # Whatever the developer's shell holds, the tests stay on this host.
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FSL_STORAGE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in (
+    "RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+    "FSL_STORAGE",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+):
     os.environ.pop(name, None)
 os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",

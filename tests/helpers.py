@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from fsl.data.feed import Feed
+from fsl.data.manifest import Dataset
 from fsl.data.pack import PackSettings
 from fsl.home import home
 from fsl.listener import Listener
@@ -46,7 +49,7 @@ def pack_folder(source, dest, listener=None, **settings):
 def make_job(data, overrides=None, recipe=TINY, *, workers=1, name=None, fresh=False, **options):
     listener = options.pop("listener", Listener())
     storage = locate(options.pop("storage", home()))
-    uri = str(getattr(data, "root", data))
+    uri = str(data.root if isinstance(data, Dataset) else data)
     checked = plan(resolve(recipe, overrides or {}), storage, listener, data=uri, **options)
     with checked.job(workers, name, fresh, listener) as job:
         return job
@@ -55,6 +58,25 @@ def make_job(data, overrides=None, recipe=TINY, *, workers=1, name=None, fresh=F
 def run_job(*arguments, **options):
     job = make_job(*arguments, **options)
     return job, work(job)
+
+
+def work_until(job, steps_from_now):
+    """Interrupt the job at a step. Returns the steps that it took."""
+    taken, original = [], Feed.__call__
+
+    def feed(self, step):
+        if len(taken) == steps_from_now:
+            raise KeyboardInterrupt
+        taken.append(step)
+        return original(self, step)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Feed, "__call__", feed)
+        try:
+            work(job)
+        except KeyboardInterrupt:
+            assert not job.is_finished()
+    return taken
 
 
 def metrics_of(job):

@@ -97,35 +97,37 @@ class Workshop:
                 model.backbone.load_state_dict(earlier.backbone.state_dict())
         return model.to(self.hardware.device)
 
-    def run(self, name: str, model: Method, checkpoint: Location) -> Progress:
-        recipe, hardware, team = self.recipe, self.hardware, self.team
-        stage, plan = recipe.stages[name], self.plan(name)
-        objective = Objective(model, plan, stage.freeze_backbone)
-        backbone = objective.frozen_backbone() if objective.frozen else None
-
-        def prepared(pixels: Pool) -> Pool:
-            return pixels.transformed(backbone, hardware) if backbone else pixels
-
+    def prepare(self, name: str, model: Method) -> tuple[Objective, Feed]:
+        recipe, hardware = self.recipe, self.hardware
+        objective = Objective(model, self.plan(name), recipe.stages[name].freeze_backbone)
         image_bytes = 3 * recipe.image_size**2
-        if backbone:
+        if objective.frozen:
             image_bytes += math.prod(model.backbone.map_shape) * hardware.dtype.itemsize
         capacity = int(recipe.pool_gb * 1e9 / image_bytes)
         if self.train.images > capacity:
             vars(self).pop("_all_training_pixels", None)
 
         def load(part: Split) -> Pool:
-            return prepared(self._all_training_pixels if part is self.train else self.load(part))
+            pixels = self._all_training_pixels if part is self.train else self.load(part)
+            return objective.pool_of(pixels, hardware)
 
-        validation = prepared(self._validation_pixels)
+        return objective, Feed(
+            self.train, objective.plan, load, capacity, hardware.device, self.team
+        )
+
+    def run(self, name: str, model: Method, checkpoint: Location) -> Progress:
+        recipe, hardware, team = self.recipe, self.hardware, self.team
+        stage = recipe.stages[name]
+        objective, feed = self.prepare(name, model)
+        validation = objective.pool_of(self._validation_pixels, hardware)
         protocol = recipe.protocol(recipe.validation.episodes)
 
         def validate() -> Score:
             features = validation.transformed(objective.embed, hardware)
             return Score.of(score_features(model, features, protocol, hardware, team))
 
-        is_long = stage.steps * plan.images_per_step / team.size > _IMAGES_WORTH_COMPILING
+        is_long = stage.steps * feed.plan.images_per_step / team.size > _IMAGES_WORTH_COMPILING
         compiled = hardware.is_gpu and is_long if recipe.compile == "auto" else recipe.compile
-        feed = Feed(self.train, plan, load, capacity, hardware.device, team)
         return Loop(
             name,
             objective,

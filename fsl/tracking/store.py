@@ -78,12 +78,15 @@ class Store:
         if uri.startswith("runs:/") and uri.strip("/").count("/") == 1:
             uri = f"{uri.rstrip('/')}/model"
         with TemporaryDirectory() as folder:
+            # For `models:/`, MLflow looks in its global store whichever one it is given.
+            previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+            mlflow.set_tracking_uri(self.uri)
             try:
-                fetched = mlflow.artifacts.download_artifacts(
-                    uri, dst_path=folder, tracking_uri=self.uri, registry_uri=self.uri
-                )
+                fetched = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
             except (MlflowException, OSError) as error:
                 raise UsageError(f"Cannot fetch {uri} from MLflow: {error}") from error
+            finally:
+                mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
             if not Path(fetched, CARD).is_file():
                 raise UsageError(f"{uri} is not an fsl model: it has no {CARD}.")
             copy = locate(home() / "imports" / digest(read_card(locate(fetched)))[:20])

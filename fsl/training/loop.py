@@ -50,8 +50,12 @@ class Loop:
         if state.progress.step < self.settings.steps:
             self.feed.hold(state.progress.step)
         self._checkpoint_due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
-        while state.progress.step < self.settings.steps:
-            self._stretch()
+        try:
+            while state.progress.step < self.settings.steps:
+                self._stretch()
+        finally:
+            # The last points before a failure are the ones that explain it.
+            self.events.send()
         state.model.load_state_dict(state.best_weights)
         return state.progress
 
@@ -105,7 +109,6 @@ class Loop:
         # The weights too: the last step can ruin them after a finite loss.
         weights = [w for w in self._state.model.state_dict().values() if w.is_floating_point()]
         if not math.isfinite(loss + float(torch.nn.utils.get_total_norm(weights))):
-            self.events.send()
             raise FslError(
                 f"Stage {self.name} diverged: its loss or weights were NaN or infinite by step "
                 f"{self._state.progress.step}. Lower {self.name}.lr, or set {self.name}.clip."

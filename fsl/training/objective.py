@@ -1,12 +1,13 @@
 """From a batch to its loss: the module that DDP wraps."""
 
-import copy
+from typing import Self
 
 from torch import Tensor, nn
 
 from fsl.data.augment import to_images
 from fsl.data.feed import Batch, BatchPlan
-from fsl.data.pool import Transform
+from fsl.data.pool import Pool
+from fsl.hardware import Hardware
 from fsl.models.methods.base import Method
 
 
@@ -15,11 +16,20 @@ class Objective(nn.Module):
         super().__init__()
         self.method, self.plan, self.frozen = method, plan, frozen
         method.backbone.requires_grad_(not frozen)
+        self.train()
 
-    def frozen_backbone(self) -> Transform:
-        """Pixels to the maps that pools then hold. A copy, as another thread loads windows."""
-        backbone = copy.deepcopy(self.method.backbone).eval()
-        return lambda pixels: backbone(to_images(pixels))
+    def train(self, mode: bool = True) -> Self:
+        # Never switched on, even for a moment: another thread may be loading a window through it.
+        for part in self.method.children():
+            part.train(mode and not (self.frozen and part is self.method.backbone))
+        self.training = self.method.training = mode
+        return self
+
+    def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
+        """What batches are drawn from: behind a frozen backbone, its maps."""
+        if not self.frozen:
+            return pixels
+        return pixels.transformed(lambda part: self.method.backbone(to_images(part)), hardware)
 
     def embed(self, items: Tensor) -> Tensor:
         """A pool's items, without augmentation."""

@@ -19,7 +19,9 @@ def one_image(copies):
 
 def test_no_augmentation_is_the_identity():
     pixels = one_image(2)
-    torch.testing.assert_close(augment(Augmentation(flip=False, shift=0), pixels), to_images(pixels))
+    torch.testing.assert_close(
+        augment(Augmentation(flip=False, shift=0), pixels), to_images(pixels)
+    )
 
 
 def test_each_image_gets_its_own_exact_shift_and_flip():
@@ -32,7 +34,9 @@ def test_each_image_gets_its_own_exact_shift_and_flip():
             for flip in (False, True)
             for x in range(2, 7)
             for y in range(2, 7)
-            if torch.allclose((image.flip(2) if flip else image)[:, y : y + 8, x : x + 8], centre, atol=1e-5)
+            if torch.allclose(
+                (image.flip(2) if flip else image)[:, y : y + 8, x : x + 8], centre, atol=1e-5
+            )
         ]
         assert len(matches) == 1
         found.update(matches)

@@ -19,7 +19,9 @@ CPU = Hardware(torch.device("cpu"), torch.float32)
 def pack_training_split(tmp_path, sizes, shard_images):
     write_classes(tmp_path / "source/train", sizes)
     write_classes(tmp_path / "source/val", [2, 2], seed=1, prefix="val")
-    return pack_folder(tmp_path / "source", tmp_path / "packed", shard_images=shard_images).split("train")
+    return pack_folder(tmp_path / "source", tmp_path / "packed", shard_images=shard_images).split(
+        "train"
+    )
 
 
 def feed(split, shape, episodes, capacity, team=Team(), load=None):  # noqa: B008
@@ -34,7 +36,9 @@ def feed(split, shape, episodes, capacity, team=Team(), load=None):  # noqa: B00
     [([100] * 12, 700, 300), ([20] * 60, 500, 600), ([600] * 4 + [60] * 6 + [6] * 14, 1000, 2200)],
     ids=["equal", "twenty-a-class", "hundred-to-one"],
 )
-def test_windows_reach_every_image_and_draw_classes_equally(tmp_path, sizes, capacity, steps, workers):
+def test_windows_reach_every_image_and_draw_classes_equally(
+    tmp_path, sizes, capacity, steps, workers
+):
     split = pack_training_split(tmp_path, sizes, shard_images=70)
     # Real shards, decoded once, with each image standing for its number.
     labels = {s.file: load_pool(split.only([s]), 16, CPU).labels for s in split.shards}

@@ -42,7 +42,9 @@ def test_a_class_may_be_called_train(tmp_path):
 
 
 def test_splits_that_share_classes_are_split_again(tmp_path):
-    source = scan(touch(tmp_path, *(f"{s}/c{n}/1.jpg" for s in ("train", "test") for n in range(9))))
+    source = scan(
+        touch(tmp_path, *(f"{s}/c{n}/1.jpg" for s in ("train", "test") for n in range(9)))
+    )
     assert counts(source) == {"train": 3, "val": 3, "test": 3}
     assert all(len(files) == 2 for split in source.splits.values() for files in split.values())
     assert "share classes" in source.notes[0]
@@ -64,7 +66,12 @@ def test_clutter_is_counted_and_never_a_class(tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "message"),
-    [([], "does not exist"), (["a.txt"], "no images"), (["1.jpg"], "not in class folders"), (["a/1.jpg", "b/1.jpg"], "at least 6")],
+    [
+        ([], "does not exist"),
+        (["a.txt"], "no images"),
+        (["1.jpg"], "not in class folders"),
+        (["a/1.jpg", "b/1.jpg"], "at least 6"),
+    ],
 )
 def test_each_mistake_has_its_message(tmp_path, files, message):
     with pytest.raises(UsageError, match=message):

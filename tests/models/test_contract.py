@@ -34,7 +34,9 @@ def trained(request, glyphs, tmp_path_factory):
         "image_size": 32,
         "test.episodes": 200,
         "model": {"method": name, "width": 16, **SMALL.get(name, {})},
-        "stages": {key: stage | {"augment": still, "validations": 1} for key, stage in stages.items()},
+        "stages": {
+            key: stage | {"augment": still, "validations": 1} for key, stage in stages.items()
+        },
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSL_HOME", str(tmp_path_factory.getbasetemp() / "contract"))
@@ -82,7 +84,9 @@ def test_an_episode_scores_the_same_beside_others(trained, glyphs):
 def test_evaluation_leaves_it_unchanged(trained, glyphs):
     model = trained[0].train()
     before = {name: value.clone() for name, value in model.state_dict().items()}
-    evaluate(model, glyphs.split("val"), Protocol(way=5, shot=5, queries=3, episodes=5), CPU, Team())
+    evaluate(
+        model, glyphs.split("val"), Protocol(way=5, shot=5, queries=3, episodes=5), CPU, Team()
+    )
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 

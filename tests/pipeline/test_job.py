@@ -30,7 +30,11 @@ def accesses(monkeypatch):
 def test_the_test_split_is_opened_only_after_the_model_is_final(patterns, accesses):
     job, _ = run_job(patterns)
     opened = [i for i, access in enumerate(accesses) if f"{patterns.root}/test-" in access]
-    written = [i for i, access in enumerate(accesses) if access.startswith("write") and ".safetensors" in access]
+    written = [
+        i
+        for i, access in enumerate(accesses)
+        if access.startswith("write") and ".safetensors" in access
+    ]
     assert accesses[written[-1]] == f"write {job.run.model}/model.safetensors"
     assert min(opened) > written[-1]
 
@@ -90,7 +94,13 @@ def test_other_data_other_code_and_fresh_reuse_nothing(patterns, glyphs, monkeyp
 
 def test_a_stage_starts_from_a_model_of_the_users(patterns):
     earlier, _ = run_job(patterns)
-    stage = {"kind": "episodic", "steps": 1, "batch": 1, "lr": 1e-12, "start": str(earlier.run.model)}
+    stage = {
+        "kind": "episodic",
+        "steps": 1,
+        "batch": 1,
+        "lr": 1e-12,
+        "start": str(earlier.run.model),
+    }
     job, _ = run_job(patterns, {"stages": {"tune": stage}})
     ours, theirs = (dict(load_model(j.run.model).named_parameters()) for j in (job, earlier))
     torch.testing.assert_close(ours, theirs)
@@ -100,7 +110,11 @@ def test_a_stage_starts_from_a_model_of_the_users(patterns):
 
 def test_eval_data_supplies_validation_and_test(patterns, glyphs):
     job, _ = run_job(patterns, eval_data=str(glyphs.root))
-    assert [split.root for split in job.splits.values()] == [patterns.root, glyphs.root, glyphs.root]
+    assert [split.root for split in job.splits.values()] == [
+        patterns.root,
+        glyphs.root,
+        glyphs.root,
+    ]
 
 
 def test_an_altered_shard_stops_training_by_name(patterns_folder, tmp_path):

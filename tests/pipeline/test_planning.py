@@ -24,8 +24,16 @@ def test_a_taken_name_shows_what_differs(patterns):
 def test_a_batch_is_raised_to_a_multiple_of_the_workers(patterns):
     notes = Notes()
     stages = make_job(patterns, {"pretrain.batch": 2}, workers=8, listener=notes).recipe.stages
-    assert (stages["pretrain"].batch, stages["pretrain"].steps, stages["pretrain"].lr) == (8, 3, 0.2)
-    assert (stages["episodic"].batch, stages["episodic"].steps, stages["episodic"].lr) == (8, 6, 0.006)
+    assert (stages["pretrain"].batch, stages["pretrain"].steps, stages["pretrain"].lr) == (
+        8,
+        3,
+        0.2,
+    )
+    assert (stages["episodic"].batch, stages["episodic"].steps, stages["episodic"].lr) == (
+        8,
+        6,
+        0.006,
+    )
     assert "Raised episodic.batch from 2 to 8" in notes.text
 
 

@@ -40,7 +40,7 @@ def test_a_kind_addresses_its_last_stage_even_if_yaml_shares_it(tmp_path):
         (["glyphs", "model.filtersize=8"], "Did you mean filter_size"),
         (["protonet", "model.backbone=conv5"], "Did you mean conv4"),
         (["protonet", "episodic.lr=.nan"], "episodic.lr"),
-        (["protonet", "episodic.lr=yes"], "episodic.lr"),
+        (["protonet", "episodic.lr=yes"], "episodic: lr cannot be true or false"),
         (["protonet", "way=1"], "way: .* 2"),
         (["protonet", "way"], "KEY=VALUE"),
         (["protonet", "model.method.x=1"], "no keys of its own"),

@@ -20,8 +20,7 @@ from fsl.team import Team
 from fsl.training.events import EventWriter
 from fsl.training.objective import Objective
 from fsl.training.stepping import Stepper
-from tests.helpers import make_job
-from tests.training.test_loop import work_until
+from tests.helpers import make_job, pack_folder, work_until
 
 NAMES = [settings.model_fields["method"].default for settings in METHODS]
 CPU = Hardware(torch.device("cpu"), torch.float32)
@@ -31,7 +30,9 @@ PROTOCOL = Protocol(way=3, shot=1, queries=5, episodes=31)
 def first_step(job, team, batch_of):
     """The gradients of the last stage's first step, on the batch of the worker `batch_of`."""
     name = job.recipe.last_stage
-    shop = Workshop(job.recipe, job.splits["train"], job.splits["val"], CPU, team, EventWriter(None))
+    shop = Workshop(
+        job.recipe, job.splits["train"], job.splits["val"], CPU, team, EventWriter(None)
+    )
     objective = Objective(shop.starting_model(name, None), shop.plan(name))
     batch = Feed(shop.train, objective.plan, shop.load, 10_000, CPU.device, batch_of)(0)
     Stepper(objective, job.recipe.stages[name], CPU, team)(batch, 0.0)
@@ -69,15 +70,15 @@ def worker(folder, rank):
 
 @pytest.fixture(scope="module")
 def group(patterns_folder, tmp_path_factory):
-    from tests.helpers import pack_folder
-
     folder = tmp_path_factory.mktemp("group")
     data = pack_folder(patterns_folder, folder / "packed", shard_images=72)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSL_HOME", str(folder / "home"))
         classify = {"stages": {"only": {"kind": "classify", "steps": 1, "batch": 8, "lr": 1}}}
         jobs = {
-            name: make_job(data, {"model.method": name} | (classify if name == "classifier" else {}))
+            name: make_job(
+                data, {"model.method": name} | (classify if name == "classifier" else {})
+            )
             for name in NAMES
         }
         windows = {"pool_gb": 230 * 768e-9, "way": 3}

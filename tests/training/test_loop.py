@@ -1,13 +1,12 @@
 import pytest
 import torch
 
-from fsl.data.feed import Feed
 from fsl.errors import FslError
 from fsl.models.saving import load_model
 from fsl.pipeline.job import work
 from fsl.reports import Score
 from fsl.training import loop, stepping
-from tests.helpers import make_job, metrics_of, run_job
+from tests.helpers import make_job, metrics_of, run_job, work_until
 
 FORGET_UPDATE = {"model.method": "forget-update", "model.channel_vector": 2, "model.filter_size": 2}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -16,25 +15,6 @@ needs_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU sums in 
 
 def weights(job):
     return load_model(job.run.model).state_dict()
-
-
-def work_until(job, steps_from_now):
-    """Interrupt the job at a step. Returns the steps that it took."""
-    taken, original = [], Feed.__call__
-
-    def feed(self, step):
-        if len(taken) == steps_from_now:
-            raise KeyboardInterrupt
-        taken.append(step)
-        return original(self, step)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Feed, "__call__", feed)
-        try:
-            work(job)
-        except KeyboardInterrupt:
-            assert not job.is_finished()
-    return taken
 
 
 @needs_cpu
@@ -60,7 +40,9 @@ def test_a_run_stopped_and_resumed_ends_with_the_same_weights(patterns, override
 
     torch.testing.assert_close(weights(stopped), weights(alone), rtol=0, atol=0)
     assert stopped.run.result().test == expected.test
-    losses = [{(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (alone, stopped)]
+    losses = [
+        {(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (alone, stopped)
+    ]
     assert losses[0] == losses[1]
 
 
@@ -100,7 +82,9 @@ def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkey
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
     job, result = run_job(patterns, FORGET_UPDATE | {"episodic.freeze_backbone": True})
     before = load_model(job.run.storage / result.stages["pretrain"].output).backbone.state_dict()
-    torch.testing.assert_close(load_model(job.run.model).backbone.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(
+        load_model(job.run.model).backbone.state_dict(), before, rtol=0, atol=0
+    )
 
 
 @needs_gpu
@@ -112,5 +96,7 @@ def test_graphed_and_resumed_steps_follow_eager_ones(patterns, overrides, monkey
     work(graphed)
     monkeypatch.setattr(stepping, "_STEPS_BEFORE_CAPTURE", 1000)
     eager, _ = run_job(patterns, overrides, name="eager", fresh=True)
-    ours, theirs = ({(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (graphed, eager))
+    ours, theirs = (
+        {(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (graphed, eager)
+    )
     assert ours == pytest.approx(theirs, abs=0.03)

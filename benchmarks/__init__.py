@@ -1,0 +1,1 @@
+"""Speed and accuracy measurements. Each writes JSON under benchmarks/results/."""

@@ -1,0 +1,59 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from fsl.hardware import Hardware
+from fsl.listener import Listener
+from fsl.pipeline.planning import plan
+from fsl.pipeline.resolving import resolve
+from fsl.pipeline.stages import Workshop
+from fsl.storage import locate
+from fsl.team import Team
+from fsl.training.events import EventWriter
+from fsl.training.stepping import Stepper
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def in_own_process(module, *arguments):
+    """The JSON on the last line that `python -m module arguments` prints."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def last_stage_step(recipe_name, overrides, data, storage):
+    """A recipe's training step as the loop takes it: drawing, augmenting and optimising."""
+    checked = plan(resolve(recipe_name, overrides), locate(storage), Listener(), data=str(data))
+    recipe, splits, name = checked.recipe, checked.splits, checked.recipe.last_stage
+    hardware = Hardware.detect(recipe.precision)
+    shop = Workshop(recipe, splits["train"], splits["val"], hardware, Team(), EventWriter(None))
+    objective, feed = shop.prepare(name, shop.starting_model(name, None))
+    stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.compile is True)
+    return lambda number: stepper(feed(number), 1e-3), feed.plan.images_per_step
+
+
+def machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return {
+        "cpu": names[0] if names else platform.processor(),
+        "cores": os.cpu_count(),
+        "cpu_has_bfloat16": torch.cpu._is_avx512_bf16_supported(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "torch": metadata.version("torch"),
+    }
+
+
+def record(file, result):
+    text = json.dumps({"machine": machine(), **result}, indent=2, ensure_ascii=False)
+    Path(file).write_text(text + "\n")
+    print(text)

@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from fsl.cli.main import main
+from tests.helpers import TINY
+
+
+@pytest.fixture
+def fsl(capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def imported_by(code):
+    script = f"{code}\nimport sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_help_imports_nothing_heavy():
+    code = "from fsl.cli.main import app; app(['--help'], standalone_mode=False)"
+    assert not imported_by(code) & {"torch", "numpy", "pydantic", "ray", "mlflow"}
+
+
+def test_the_engine_imports_neither_ray_nor_mlflow():
+    assert not imported_by("import fsl.pipeline.planning") & {"ray", "mlflow", "boto3"}
+
+
+def test_pack(fsl, patterns_folder, patterns, tmp_path):
+    status, out, _ = fsl("pack", patterns_folder, tmp_path / "packed", "--json")
+    report = json.loads(out)
+    assert (status, report["fingerprint"]) == (0, patterns.fingerprint)
+    assert report["splits"]["train"] == {"classes": 10, "images": 240, "shards": 1}
+
+
+def test_recipes(fsl):
+    listing = json.loads(fsl("recipes", "--json")[1])
+    assert {"glyphs", "protonet", "forget-update"} <= {row["name"] for row in listing}
+    assert all(row["summary"] for row in listing)
+    assert "filter_size: 16" in fsl("recipes", "forget-update")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "protonet"], "needs --data"),
+        (["train", "glyph"], "Did you mean glyphs"),
+        (["train", "protonet", "--data", "absent"], "does not exist"),
+        (["train", "protonet", "--data", "ftp://host/data"], "neither a path nor"),
+        (["pack", "\x1b[2J[bold]", "out"], r"\x1b[2J[bold] does not exist"),
+        pytest.param(
+            ["evaluate", "absent", "--data", "."], "not a folder with", marks=pytest.mark.stack
+        ),
+    ],
+)
+def test_a_mistake_gets_a_message_and_status_2(fsl, arguments, message):
+    status, out, err = fsl(*arguments)
+    assert (status, out) == (2, "")
+    assert message in err and "Traceback" not in err
+
+
+@pytest.mark.stack
+def test_more_workers_than_this_machine_has_are_refused(fsl, patterns):
+    status, _, err = fsl("train", TINY, "--data", patterns.root, "--workers", 9999)
+    assert status == 2 and "Lower --workers" in err

@@ -1,0 +1,142 @@
+"""Training and evaluation through the API, with a real SQLite store and without Ray."""
+
+import shutil
+
+import pytest
+import yaml
+from PIL import Image
+
+from fsl import api
+from fsl.data.feed import Feed
+from fsl.errors import FslError, UsageError
+from tests.helpers import TINY, write_classes
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{file}").search_experiments()
+    return file
+
+
+@pytest.fixture
+def client(empty_store, home):
+    """A copy, because creating a store takes seconds."""
+    from fsl.tracking.store import Store
+
+    home.mkdir()
+    shutil.copy(empty_store, home)
+    return Store().client
+
+
+def train(data, **options):
+    return api.train(TINY, data=str(data.root), workers=0, **options)
+
+
+def statuses(client):
+    runs = client.search_runs([e.experiment_id for e in client.search_experiments()])
+    return sorted((run.info.run_name.partition("-")[0], run.info.status) for run in runs)
+
+
+def test_a_run_holds_all_that_was_promised(client, patterns, tmp_path, monkeypatch):
+    (cwd := tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(cwd)
+    report = train(patterns, overrides={"episodic.lr": 0.002})
+    data = client.get_run(report.run_id).data
+    assert data.params["stages.episodic.lr"] == "0.002"
+    assert data.params["fingerprint.data"] == patterns.fingerprint
+    assert data.tags["fsl.version"] and data.tags["fsl.code"]
+    assert data.metrics["test_accuracy"] == report.test.accuracy
+    assert data.metrics["test_ci95"] == report.test.ci95
+    assert data.metrics["test_baseline_accuracy"] == report.baseline.accuracy
+    for curve in ("loss", "lr", "images_per_second", "data_wait_share"):
+        steps = [
+            point.step for point in client.get_metric_history(report.run_id, f"episodic/{curve}")
+        ]
+        assert sorted(steps) == [*range(1, 25)]
+    assert len(client.get_metric_history(report.run_id, "episodic/val_accuracy")) == 3
+
+    client.download_artifacts(report.run_id, "", str(tmp_path))
+    assert Image.open(tmp_path / "episode.png").width > 500
+    assert yaml.safe_load((tmp_path / "recipe.yaml").read_text())["model"]["width"] == 16
+    assert (tmp_path / "model/model.safetensors").exists()
+    assert statuses(client) == [(name, "FINISHED") for name in ("episodic", "pretrain", "tiny")]
+    assert not list(cwd.iterdir())
+    assert train(patterns, overrides={"episodic.lr": 0.002}) == report
+
+
+def test_runs_link_to_the_stage_that_they_share(client, patterns):
+    first, second = train(patterns), train(patterns, overrides={"episodic.lr": 0.001}, test=False)
+    links = [
+        client.get_run(report.run_id).data.tags["fsl.stage.pretrain"] for report in (first, second)
+    ]
+    assert links[0] == links[1]
+    assert client.get_run(links[0]).data.params["stage.kind"] == "classify"
+    assert second.stages["pretrain"].reused and second.test is None
+    assert not [key for key in client.get_run(second.run_id).data.metrics if "test" in key]
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "KILLED"), (FslError, "FAILED")])
+def test_the_status_is_true_and_a_resume_logs_no_step_twice(client, patterns, error, status):
+    original = Feed.__call__
+
+    def feed(self, step):
+        if step == 14:
+            raise error("the cause")
+        return original(self, step)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Feed, "__call__", feed)
+        with pytest.raises(error):
+            train(patterns)
+    assert statuses(client) == [("episodic", status), ("pretrain", "FINISHED"), ("tiny", status)]
+    (stopped,) = client.search_runs([client.get_experiment_by_name("fsl").experiment_id])
+    assert len(client.get_metric_history(stopped.info.run_id, "episodic/loss")) == 14
+    assert ("the cause" in stopped.data.tags.get("fsl.error", "")) == (status == "FAILED")
+
+    report = train(patterns)
+    assert report.run_id == stopped.info.run_id
+    assert "fsl.error" not in client.get_run(report.run_id).data.tags
+    assert statuses(client) == [(name, "FINISHED") for name in ("episodic", "pretrain", "tiny")]
+    history = client.get_metric_history(report.run_id, "episodic/loss")
+    assert sorted(point.step for point in history) == [*range(1, 25)]
+
+
+def test_evaluate_repeats_the_test_score_by_folder_name_and_uri(client, patterns):
+    report = train(patterns)
+    client.create_registered_model("best")
+    client.create_model_version("best", f"runs:/{report.run_id}/model", report.run_id)
+    for model in (report.model, report.name, f"runs:/{report.run_id}/model", "models:/best/1"):
+        again = api.evaluate(model, data=str(patterns.root), episodes=50, against=report.model)
+        assert (again.accuracy, again.ci95) == (report.test.accuracy, report.test.ci95)
+        assert again.difference.accuracy == again.difference.ci95 == 0
+    assert client.get_run(again.run_id).data.metrics["test_accuracy"] == again.accuracy
+    assert (
+        api.evaluate(report.name, data=str(patterns.root), way=3, shot=5).accuracy > again.accuracy
+    )
+    with pytest.raises(UsageError, match="Cannot fetch"):
+        api.evaluate("runs:/absent/model", data=str(patterns.root))
+
+
+def test_a_tied_head_refuses_another_way(client, patterns):
+    report = train(patterns, overrides={"model.method": "forget-update", "model.channel_vector": 2})
+    with pytest.raises(UsageError, match="tied to 5 classes"):
+        api.evaluate(report.name, data=str(patterns.root), way=3)
+
+
+def test_shards_and_storage_in_a_bucket(client, bucket, patterns_folder, patterns):
+    packed = api.pack(patterns_folder, f"{bucket}/patterns", shard_images=48)
+    assert packed.fingerprint == patterns.fingerprint
+    remote = api.train(TINY, data=packed.dest, storage=f"{bucket}/state", workers=0)
+    assert remote.model.startswith(f"{bucket}/state/")
+    assert remote.test == train(patterns).test
+
+
+def test_a_class_name_stays_text_in_the_picture(client, tmp_path):
+    source = write_classes(tmp_path / "source", [3] * 15, prefix="$\\nonsense{$ 猫 ")
+    report = api.train(TINY, data=str(source), workers=0, budget=0.1)
+    assert "episode.png" in [artifact.path for artifact in client.list_artifacts(report.run_id)]
