@@ -12,6 +12,10 @@ Precision = Literal["auto", "bfloat16", "float32"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
+THREAD_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
+"""For a process that trains outside its main thread, as Ray's workers do. In a thread's own arena,
+glibc maps and unmaps large blocks whatever it is told."""
+
 
 @dataclass(frozen=True)
 class Hardware:

@@ -168,7 +168,8 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     # `ray job stop` and schedulers send SIGTERM. It ends a run as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app(arguments, prog_name="fsl")
     except (FslError, OSError) as error:

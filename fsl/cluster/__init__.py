@@ -16,4 +16,6 @@ if not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules:
         NCCL_SOCKET_IFNAME=_LOOPBACK,
         # Under `uv run`, Ray would copy the working directory and build an environment from it.
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        # One machine is never drained, and the watcher's process takes seconds to start.
+        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
     )

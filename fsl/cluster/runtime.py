@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Cluster:
 
     @contextmanager
     def started(self) -> Iterator[dict[str, str]]:
-        """Yields the environment variables that workers must set."""
+        """Yields the environment variables that workers need."""
         if not self.is_local:
             yield {}
             return
@@ -94,4 +95,8 @@ def find_cluster() -> Iterator[Cluster]:
 
 
 def _init(**options: object) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
     ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
+    # Ray puts its own in the caller's place.
+    if signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)

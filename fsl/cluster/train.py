@@ -1,7 +1,6 @@
 """Run a job's stages on DDP workers, in one Ray Train `fit`, whose start-up is costly."""
 
 import logging
-import os
 import threading
 from concurrent.futures import Future
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ from ray.train.torch import TorchTrainer
 
 from fsl.cluster.runtime import Cluster
 from fsl.errors import FslError
+from fsl.hardware import THREAD_ALLOCATOR
 from fsl.listener import Listener
 from fsl.pipeline.job import Job, work
 
@@ -29,11 +29,15 @@ def train_on(cluster: Cluster, job: Job, workers: int, listener: Listener) -> No
     ):
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": job, "threads": cpus, "environment": environment},
+            train_loop_config={"job": job, "threads": cpus},
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": cpus}
             ),
-            run_config=RunConfig(name=job.run.name, storage_path=scratch),
+            run_config=RunConfig(
+                name=job.run.name,
+                storage_path=scratch,
+                worker_runtime_env={"env_vars": THREAD_ALLOCATOR | environment},
+            ),
         )
         try:
             _fit_interruptibly(trainer)
@@ -46,7 +50,6 @@ def train_on(cluster: Cluster, job: Job, workers: int, listener: Listener) -> No
 
 
 def _work(config: dict[str, Any]) -> None:
-    os.environ.update(config["environment"])
     work(config["job"], config["threads"])
 
 

@@ -53,6 +53,8 @@ class TrainingRecord:
                     yield
                 self._relay()
             except BaseException as error:
+                if isinstance(error, KeyboardInterrupt):
+                    self._listener.note("Stopped. The same command, without --fresh, resumes.")
                 with suppress(Exception):
                     self._relay()
                     for stage in self._stages.values():
