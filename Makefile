@@ -1,7 +1,7 @@
 # Every target sets up .venv by itself, and needs only Python 3.11 or later and make.
 PYTHON ?= $(if $(shell command -v python3.11),python3.11,python3)
 BIN := .venv/bin
-SYNC := $(BIN)/uv sync --quiet --locked --inexact --python $(BIN)/python
+SYNC := $(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python
 
 .PHONY: demo test lint ui benchmark install
 

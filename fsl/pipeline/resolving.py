@@ -72,10 +72,9 @@ def _path_of(key: str, fields: dict[str, Any]) -> list[str]:
     """A key may begin with a stage's name, or with a kind, for the last stage of that kind."""
     first, *rest = key.split(".")
     stages = _stages(fields)
-    if first in stages:
-        return ["stages", first, *rest]
     of_kind = [n for n, s in stages.items() if isinstance(s, dict) and s.get("kind") == first]
-    return ["stages", of_kind[-1], *rest] if of_kind else [first, *rest]
+    first = of_kind[-1] if of_kind else first
+    return ["stages", first, *rest] if first in stages else [first, *rest]
 
 
 def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
