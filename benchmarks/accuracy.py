@@ -1,4 +1,6 @@
-"""Run `fsl train` from nothing, and record its report with its wall time and memory.
+"""Run `fsl train`, and record its report with its wall time and memory.
+
+It starts from nothing, unless FSL_STORAGE holds stages that it can reuse.
 
 python -m benchmarks.accuracy RESULT_NAME RECIPE [the other arguments of fsl train]
 """

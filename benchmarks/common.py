@@ -55,5 +55,5 @@ def machine():
 
 def record(file, result):
     text = json.dumps({"machine": machine(), **result}, indent=2, ensure_ascii=False)
-    Path(file).write_text(text + "\n")
     print(text)
+    locate(file).write(f"{text}\n".encode())
