@@ -36,7 +36,7 @@ def last_stage_step(recipe_name, overrides, data, storage):
     hardware = Hardware.detect(recipe.precision)
     shop = Workshop(recipe, splits["train"], splits["val"], hardware, Team(), EventWriter(None))
     objective, feed = shop.prepare(name, shop.starting_model(name, None))
-    stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.compile is True)
+    stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.gpu)
     return lambda number: stepper(feed(number), 1e-3), feed.plan.images_per_step
 
 

@@ -22,6 +22,7 @@ from fsl.models.methods import AnyMethodSettings
 from fsl.models.methods.base import BackboneSettings, MethodSettings
 from fsl.records import Settings
 from fsl.training.schedules import Optimisation
+from fsl.training.stepping import GpuSettings
 
 PREVIOUS, SCRATCH = "previous", "scratch"
 
@@ -78,7 +79,7 @@ class Recipe(Settings):
     seed: NonNegativeInt = 0
     image_size: PositiveInt = 84
     precision: Precision = "auto"
-    compile: bool | Literal["auto"] = "auto"
+    gpu: GpuSettings = GpuSettings()
     pool_gb: PositiveFloat = 2.0
     """A worker's memory for training images. A larger split is streamed in windows."""
     validation: Validation = Validation()

@@ -14,6 +14,7 @@ from fsl.errors import UsageError, suggest
 from fsl.models.methods import METHODS
 from fsl.pipeline.catalogue import read_recipe, shipped
 from fsl.pipeline.recipe import ClassifyStage, EpisodicStage, Recipe, Test, Validation
+from fsl.training.stepping import GpuSettings
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ _SECTIONS: dict[str, Any] = {
     "augment": Augmentation,
     "classify": ClassifyStage,
     "episodic": EpisodicStage,
+    "gpu": GpuSettings,
     "test": Test,
     "validation": Validation,
     **{settings.model_fields["method"].default: settings for settings in METHODS},

@@ -26,9 +26,6 @@ from fsl.training.events import EventWriter
 from fsl.training.loop import Loop
 from fsl.training.objective import Objective
 
-# Compiling takes about a minute, which a GPU wins back after this many images. A CPU never does.
-_IMAGES_WORTH_COMPILING = 5_000_000
-
 
 @dataclass
 class Workshop:
@@ -126,8 +123,6 @@ class Workshop:
             features = validation.transformed(objective.embed, hardware)
             return Score.of(score_features(model, features, protocol, hardware, team))
 
-        is_long = stage.steps * feed.plan.images_per_step / team.size > _IMAGES_WORTH_COMPILING
-        compiled = hardware.is_gpu and is_long if recipe.compile == "auto" else recipe.compile
         return Loop(
             name,
             objective,
@@ -138,7 +133,7 @@ class Workshop:
             self.events,
             hardware,
             team,
-            compiled,
+            recipe.gpu,
         ).run()
 
 

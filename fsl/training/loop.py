@@ -18,7 +18,7 @@ from fsl.training.checkpoints import Progress, State
 from fsl.training.events import Activity, EventWriter, Metrics
 from fsl.training.objective import Objective
 from fsl.training.schedules import Optimisation
-from fsl.training.stepping import Stepper
+from fsl.training.stepping import GpuSettings, Stepper
 
 _POINTS_PER_CURVE = 50
 _MOST_STEPS_BETWEEN_POINTS = 200
@@ -37,14 +37,12 @@ class Loop:
     events: EventWriter
     hardware: Hardware
     team: Team
-    compiled: bool = False
+    gpu: GpuSettings
 
     def run(self) -> Progress:
         """Train from the checkpoint, if any, and leave the best validated weights in the model."""
         self._cpu_clock = time.process_time()
-        self._stepper = Stepper(
-            self.objective, self.settings, self.hardware, self.team, self.compiled
-        )
+        self._stepper = Stepper(self.objective, self.settings, self.hardware, self.team, self.gpu)
         self._state = state = State(self.objective.method, self._stepper.optimizer)
         state.restore(self.checkpoint)
         if state.progress.step < self.settings.steps:

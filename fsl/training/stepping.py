@@ -1,4 +1,4 @@
-"""One optimiser step, in the fastest form that the hardware allows."""
+"""One optimiser step."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fsl.data.feed import Batch
 from fsl.hardware import Hardware
+from fsl.records import Settings
 from fsl.team import Team
 from fsl.training.objective import Objective
 from fsl.training.schedules import Optimisation
@@ -17,8 +18,16 @@ from fsl.training.schedules import Optimisation
 _STEPS_BEFORE_CAPTURE = 3
 
 
+class GpuSettings(Settings):
+    """Off until they have been tested on a GPU. A CPU ignores them."""
+
+    graph: bool = False
+    """With one worker, replay the whole step as a CUDA graph."""
+    compile: bool = False
+
+
 class Stepper:
-    """Nothing in a step waits for the GPU. On a single GPU, a whole step is one CUDA graph."""
+    """Nothing in a step waits for the GPU."""
 
     def __init__(
         self,
@@ -26,7 +35,7 @@ class Stepper:
         settings: Optimisation,
         hardware: Hardware,
         team: Team,
-        compiled: bool = False,
+        gpu: GpuSettings,
     ) -> None:
         self._hardware, self._clip = hardware, settings.clip
         self.optimizer = _optimizer(objective, settings, hardware)
@@ -38,9 +47,9 @@ class Stepper:
                 objective, broadcast_buffers=False, gradient_as_bucket_view=True
             )
         self._loss: Callable[[Batch], Tensor] = (
-            torch.compile(module, dynamic=False) if compiled else module
+            torch.compile(module, dynamic=False) if hardware.is_gpu and gpu.compile else module
         )
-        graphed = hardware.is_gpu and team.size == 1
+        graphed = hardware.is_gpu and gpu.graph and team.size == 1
         self._run = _Graphed(self._step) if graphed else self._step
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:

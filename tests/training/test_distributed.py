@@ -35,7 +35,7 @@ def first_step(job, team, batch_of):
     )
     objective = Objective(shop.starting_model(name, None), shop.plan(name))
     batch = Feed(shop.train, objective.plan, shop.load, 10_000, CPU.device, batch_of)(0)
-    Stepper(objective, job.recipe.stages[name], CPU, team)(batch, 0.0)
+    Stepper(objective, job.recipe.stages[name], CPU, team, job.recipe.gpu)(batch, 0.0)
     return {name: parameter.grad for name, parameter in objective.named_parameters()}
 
 
