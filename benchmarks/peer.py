@@ -78,6 +78,6 @@ def score(source, loaders, cached):
 if __name__ == "__main__":
     task, source, loaders = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     result = (
-        train(source, loaders, 20) if task == "train" else score(source, loaders, task == "cached")
+        train(source, loaders, 15) if task == "train" else score(source, loaders, task == "cached")
     )
     print(json.dumps(result | {"peak_gb": peak_gigabytes()}))

@@ -12,9 +12,15 @@ Precision = Literal["auto", "bfloat16", "float32"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
-THREAD_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
-"""For a process that trains outside its main thread, as Ray's workers do. In a thread's own arena,
-glibc maps and unmaps large blocks whatever it is told."""
+# What a worker's process needs before it starts.
+WORKER_ENVIRONMENT = {
+    # Ray trains outside the main thread, and in a thread's own arena glibc maps and unmaps large
+    # blocks whatever it is told.
+    "MALLOC_ARENA_MAX": "1",
+    # At the default, threads that wait for one without a core hold theirs for milliseconds, and
+    # training is many times slower on a machine that has other work.
+    "GOMP_SPINCOUNT": "5000",
+}
 
 
 @dataclass(frozen=True)

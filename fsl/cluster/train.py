@@ -11,7 +11,7 @@ from ray.train.torch import TorchTrainer
 
 from fsl.cluster.runtime import Cluster
 from fsl.errors import FslError
-from fsl.hardware import THREAD_ALLOCATOR
+from fsl.hardware import WORKER_ENVIRONMENT
 from fsl.listener import Listener
 from fsl.pipeline.job import Job, work
 
@@ -36,7 +36,7 @@ def train_on(cluster: Cluster, job: Job, workers: int, listener: Listener) -> No
             run_config=RunConfig(
                 name=job.run.name,
                 storage_path=scratch,
-                worker_runtime_env={"env_vars": THREAD_ALLOCATOR | environment},
+                worker_runtime_env={"env_vars": WORKER_ENVIRONMENT | environment},
             ),
         )
         try:
