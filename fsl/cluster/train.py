@@ -33,7 +33,8 @@ def train_on(cluster: Cluster, job: Job, workers: int, listener: Listener) -> No
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": cpus}
             ),
-            run_config=RunConfig(
+            # Ray declares the type of its older RunConfig.
+            run_config=RunConfig(  # type: ignore[call-arg]
                 name=job.run.name,
                 storage_path=scratch,
                 worker_runtime_env={"env_vars": WORKER_ENVIRONMENT | environment},
