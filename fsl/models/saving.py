@@ -9,7 +9,7 @@ from torch import Tensor
 from fsl.errors import UsageError
 from fsl.models.methods import AnyMethodSettings, build
 from fsl.models.methods.base import Dimensions, Method
-from fsl.records import Record
+from fsl.records import Record, digest
 from fsl.storage import Location
 
 CARD, WEIGHTS = "model.json", "model.safetensors"
@@ -66,3 +66,10 @@ def load_model(folder: Location) -> Method:
 def copy_model(source: Location, dest: Location) -> None:
     for name in (WEIGHTS, CARD):
         (dest / name).write((source / name).read())
+
+
+def import_model(source: Location, storage: Location) -> Location:
+    """A copy under `storage`, in a folder that is named after its content."""
+    copy = storage / f"imports/{digest(read_card(source))[:20]}"
+    copy_model(source, copy)
+    return copy

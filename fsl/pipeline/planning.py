@@ -10,7 +10,7 @@ from fsl.data.manifest import Dataset, Split
 from fsl.errors import UsageError
 from fsl.home import home
 from fsl.listener import Listener
-from fsl.models.saving import copy_model, load_model, read_card
+from fsl.models.saving import import_model, load_model, read_card
 from fsl.pipeline.datasets import open_data
 from fsl.pipeline.fitting import fit_to_budget, fit_to_data, fit_to_workers
 from fsl.pipeline.job import Job
@@ -110,6 +110,4 @@ def _import_start(folder: Location, recipe: Recipe, storage: Location) -> Locati
             f"{folder} has another backbone than the recipe. To start from it, set "
             f"model.backbone={theirs.backbone} model.width={theirs.width}."
         )
-    copy = storage / f"imports/{digest(read_card(folder))[:20]}"
-    copy_model(folder, copy)
-    return copy
+    return import_model(folder, storage)

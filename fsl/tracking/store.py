@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from fsl.errors import UsageError
 from fsl.home import home
-from fsl.models.saving import CARD, copy_model, read_card
+from fsl.models.saving import CARD, copy_model, import_model
 from fsl.records import digest
 from fsl.storage import Location, locate
 
@@ -64,7 +64,9 @@ class Store:
         found = self.client.search_runs([experiment], f"tags.`fsl.id` = '{digest(str(folder))}'")
         return found[0] if found else None
 
-    def create(self, experiment: str, folder: Location, name: str) -> Run:
+    def find_or_create(self, experiment: str, folder: Location, name: str) -> Run:
+        if found := self.find(experiment, folder):
+            return found
         tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder)}
         return self.client.create_run(experiment, tags=tags, run_name=name)
 
@@ -89,9 +91,7 @@ class Store:
                 mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
             if not Path(fetched, CARD).is_file():
                 raise UsageError(f"{uri} is not an fsl model: it has no {CARD}.")
-            copy = locate(home() / "imports" / digest(read_card(locate(fetched)))[:20])
-            copy_model(locate(fetched), copy)
-        return copy
+            return import_model(locate(fetched), locate(home()))
 
     def serve(self, port: int) -> NoReturn:
         """Become MLflow's server, on loopback only: it has no login."""

@@ -30,8 +30,7 @@ class TrainingRecord:
     def __init__(self, store: Store, job: Job, listener: Listener) -> None:
         self._store, self._job, self._listener = store, job, listener
         run = job.run
-        found = store.find(store.runs, run.folder)
-        self.entry = Entry(store.client, found or store.create(store.runs, run.folder, run.name))
+        self.entry = Entry(store.client, store.find_or_create(store.runs, run.folder, run.name))
         self._stages: dict[str, Entry] = {}
         self._reader = EventReader(run.events)
         # All of an earlier start's events, in case its driver died before copying them.
@@ -103,8 +102,7 @@ class TrainingRecord:
         store, storage = self._store, self._job.run.storage
         match event:
             case StageStarted(stage=name, output=output):
-                found = store.find(store.stages, storage / output)
-                run = found or store.create(store.stages, storage / output, name)
+                run = store.find_or_create(store.stages, storage / output, name)
                 self._stages[name] = stage = Entry(store.client, run)
                 if not stage.is_finished:
                     stage.begin()
