@@ -12,9 +12,10 @@ import torch
 
 from fsl.hardware import Hardware
 from fsl.listener import Listener
+from fsl.pipeline.model_stage import ModelTraining
 from fsl.pipeline.planning import plan
 from fsl.pipeline.resolving import resolve
-from fsl.pipeline.stages import Workshop
+from fsl.pipeline.workshop import Workshop
 from fsl.storage import locate
 from fsl.team import Team
 from fsl.training.events import EventWriter
@@ -35,7 +36,7 @@ def last_stage_step(recipe_name, overrides, data, storage):
     recipe, splits, name = checked.recipe, checked.splits, checked.recipe.last_stage
     hardware = Hardware.detect(recipe.precision)
     shop = Workshop(recipe, splits["train"], splits["val"], hardware, Team(), EventWriter(None))
-    objective, feed = shop.prepare(name, shop.starting_model(name, None))
+    objective, feed = ModelTraining(shop, name).prepare()
     stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.gpu)
     return lambda number: stepper(feed(number), 1e-3), feed.plan.images_per_step
 

@@ -14,3 +14,6 @@ class Listener:
 
     def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
         """What is being done now, and how far it has come."""
+
+
+LOG = Listener()

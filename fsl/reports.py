@@ -23,6 +23,13 @@ class Score(Settings):
         return f"{self.accuracy:.2%} ± {self.ci95:.2%}"
 
 
+class Variance(Settings):
+    """Mean squared distances: of images from their class's mean, and of those means from theirs."""
+
+    intra_class: float
+    inter_class: float
+
+
 class SplitReport(Settings):
     classes: int
     images: int
@@ -37,7 +44,11 @@ class PackReport(Settings):
 
 
 class StageReport(Settings):
-    validation: Score
+    output: str
+    """The folder of its model, inpainter or copies."""
+    validation: Score | None
+    """None for a stage that trains no classifier."""
+    measures: dict[str, float]
     images_per_second: float
     cpu_seconds: float
     hardware: str
@@ -53,6 +64,8 @@ class TrainReport(Settings):
     """Of the data that it was scored on."""
     way: int
     shot: int
+    mirror: bool
+    """Whether each image was also seen mirrored."""
     validation: Score
     test: Score | None
     baseline: Score | None
@@ -73,6 +86,24 @@ class EvaluateReport(Score):
     split: str
     way: int
     shot: int
+    mirror: bool
     against: Score | None
     difference: Score | None
     """Paired: this model less the other, episode by episode."""
+    variance: Variance
+    against_variance: Variance | None
+
+
+class EraseReport(Settings):
+    name: str
+    run_id: str
+    tracking_uri: str
+    shards: str
+    """The folder of the shards and their manifest."""
+    images: int
+    k: int
+    """Copies of each image in the shards, which may be more than were asked for."""
+    hole_share: float
+    """Of an image's area, on average."""
+    cpu_seconds: float
+    stages: dict[str, StageReport]

@@ -11,7 +11,9 @@ from fsl.data.manifest import Dataset
 from fsl.data.pack import PackSettings
 from fsl.home import home
 from fsl.listener import Listener
+from fsl.models.methods import METHODS
 from fsl.pipeline.datasets import pack_source
+from fsl.pipeline.erase_stages import ErasedSet
 from fsl.pipeline.job import work
 from fsl.pipeline.planning import plan
 from fsl.pipeline.resolving import resolve
@@ -19,6 +21,28 @@ from fsl.storage import locate
 from fsl.training.events import EventReader, Metrics
 
 TINY = str(Path(__file__).with_name("tiny.yaml"))
+ERASING = {"image_size": 32, "erase.k": 3, "episodic.steps": 6}
+EDGE_CONNECT = {"erase.inpainter": "edge-connect", "inpainter.width": 2, "inpainter.steps": 4}
+
+_SMALLER = {
+    "forget-update": {"channel_vector": 4, "filter_size": 8},
+    "emd-fcn": {"fit_passes": 2, "fit_rate": 1},
+    "emd-sampling": {"fit_passes": 2, "fit_rate": 1, "patches": 3},
+}
+
+
+def _small_models():
+    """Every method in METHODS, and again with modulation if it takes that."""
+    for settings in METHODS:
+        name = settings.model_fields["method"].default
+        model = {"method": name, "width": 16, **_SMALLER.get(name, {})}
+        yield name, model
+        if "modulation" in settings.model_fields:
+            form = "concatenated" if name == "can" else "averaged"
+            yield f"{name}-modulated", model | {"modulation": "both", "modulation_form": form}
+
+
+SMALL_MODELS = dict(_small_models())
 
 
 class Notes(Listener):
@@ -79,6 +103,10 @@ def work_until(job, steps_from_now):
     return taken
 
 
+def erased_split(job, ranks):
+    return ErasedSet(job.run.storage / job.run.result().stages["erase"].output, "").split(ranks)
+
+
 def metrics_of(job):
     events = EventReader(job.run.events).new_events()
     return [event for event in events if isinstance(event, Metrics)]
@@ -88,3 +116,24 @@ def flip_a_bit(file):
     content = bytearray(Path(str(file)).read_bytes())
     content[len(content) // 2] ^= 1
     Path(str(file)).write_bytes(content)
+
+
+def onnx_inpainter(side=None, scale=255, image="image"):
+    """A network with LaMa's interface that fills a hole with each channel's largest value."""
+    from onnx import TensorProto, helper
+
+    def planes(name, count):
+        shape = ["n", count, side or "h", side or "w"]
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+    nodes = [
+        helper.make_node("GlobalMaxPool", [image], ["colour"]),
+        helper.make_node("Mul", ["colour", "mask"], ["fill"]),
+        helper.make_node("Add", [image, "fill"], ["filled"]),
+        helper.make_node("Mul", ["filled", "scale"], ["output"]),
+    ]
+    constant = helper.make_tensor("scale", TensorProto.FLOAT, [], [scale])
+    inputs, outputs = [planes(image, 3), planes("mask", 1)], [planes("output", 3)]
+    graph = helper.make_graph(nodes, "inpainter", inputs, outputs, [constant])
+    opsets = [helper.make_opsetid("", 17)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()

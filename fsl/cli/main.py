@@ -25,6 +25,13 @@ Storage = Annotated[
         help="Where stages, checkpoints and models go. Default: FSL_STORAGE, else FSL_HOME.",
     ),
 ]
+Workers = Annotated[
+    int | None, Option(min=0, help="Default: one per GPU, else one. 0 runs without Ray.")
+]
+Name = Annotated[str | None, Option(help="Default: from the recipe, settings and data.")]
+Budget = Annotated[float, Option(help="Multiplies the length of every training stage.")]
+Fresh = Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")]
+Model = Annotated[str, Argument(help="A model folder, a run's name, or a runs:/ or models:/ URI.")]
 _DATA_HELP = "Packed shards, on disk or s3://, or a folder of images, packed on first use."
 
 
@@ -61,12 +68,10 @@ def train(
         str | None, Option(metavar="URI", help="Validate and test on this data set instead.")
     ] = None,
     storage: Storage = None,
-    workers: Annotated[
-        int | None, Option(min=0, help="Default: one per GPU, else one. 0 runs without Ray.")
-    ] = None,
-    name: Annotated[str | None, Option(help="Default: from the recipe, settings and data.")] = None,
-    budget: Annotated[float, Option(help="Multiplies the length of every stage.")] = 1.0,
-    fresh: Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")] = False,
+    workers: Workers = None,
+    name: Name = None,
+    budget: Budget = 1.0,
+    fresh: Fresh = False,
     no_test: Annotated[bool, Option("--no-test", help="Leave the test split unopened.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -95,9 +100,7 @@ def train(
 
 @app.command()
 def evaluate(
-    model: Annotated[
-        str, Argument(help="A model folder, a run's name, or a runs:/ or models:/ URI.")
-    ],
+    model: Model,
     data: Annotated[str, Option(metavar="URI", help=_DATA_HELP)],
     split: Annotated[str, Option(help="train, val or test.")] = "test",
     way: Annotated[int | None, Option(min=2, help="Default: the model's.")] = None,
@@ -106,6 +109,9 @@ def evaluate(
     episodes: Annotated[int, Option(min=2)] = 2000,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Compare with this model, on the same episodes.")
+    ] = None,
+    mirror: Annotated[
+        bool | None, Option(help="Also see each image mirrored. Default: each model's own setting.")
     ] = None,
     storage: Storage = None,
     as_json: Json = False,
@@ -125,10 +131,54 @@ def evaluate(
             queries=queries,
             episodes=episodes,
             against=against,
+            mirror=mirror,
             storage=storage,
             listener=listener,
         )
     show(json.dumps(report.model_dump()) if as_json else of_evaluate(report))
+
+
+@app.command()
+def erase(
+    model: Model,
+    data: Annotated[str, Option(metavar="URI", help=_DATA_HELP)],
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Such as erase.threshold=0.7 inpainter.width=16."),
+    ] = None,
+    k: Annotated[int | None, Option(min=1, help="Copies of each image. Default: 8.")] = None,
+    inpainter: Annotated[
+        str | None,
+        Option(metavar="NAME", help="telea (the default), zero, edge-connect, or an ONNX file."),
+    ] = None,
+    storage: Storage = None,
+    workers: Workers = None,
+    name: Name = None,
+    budget: Budget = 1.0,
+    fresh: Fresh = False,
+    as_json: Json = False,
+) -> None:
+    """Erase and inpaint the places in the training images where a classifier looks."""
+    from fsl import api
+    from fsl.cli.summaries import of_erase
+    from fsl.cli.terminal import show, terminal
+    from fsl.pipeline.catalogue import parse_overrides
+
+    with terminal() as listener:
+        report = api.erase(
+            model,
+            data=data,
+            k=k,
+            inpainter=inpainter,
+            storage=storage,
+            workers=workers,
+            name=name,
+            budget=budget,
+            fresh=fresh,
+            overrides=parse_overrides(overrides or []),
+            listener=listener,
+        )
+    show(json.dumps(report.model_dump()) if as_json else of_erase(report))
 
 
 @app.command()

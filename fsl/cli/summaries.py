@@ -1,6 +1,6 @@
 """A command's result, in a few lines."""
 
-from fsl.reports import EvaluateReport, PackReport, Score, TrainReport
+from fsl.reports import EraseReport, EvaluateReport, PackReport, Score, TrainReport, Variance
 
 
 def of_pack(report: PackReport) -> str:
@@ -13,7 +13,7 @@ def of_pack(report: PackReport) -> str:
 
 def of_train(report: TrainReport) -> str:
     score, split = (report.test, "Test") if report.test else (report.validation, "Validation")
-    rows = {split: _accuracy(score, report.way, report.shot, report.fingerprint)}
+    rows = {split: _accuracy(score, report)}
     if report.baseline and report.gain:
         rows["Baseline"] = (
             f"{report.baseline} for cosine prototypes before the last stage; "
@@ -24,19 +24,39 @@ def of_train(report: TrainReport) -> str:
         f"{report.cpu_seconds / 60:.1f} CPU minutes in all stages"
     )
     rows["Model"] = report.model
-    rows["Run"] = f"{report.name} ({report.run_id}). See it with: fsl ui"
-    return _table(rows)
+    return _table(rows | _run(report))
+
+
+def of_erase(report: EraseReport) -> str:
+    copies = (
+        f"{report.k} of each of {report.images:,} images, with holes of {report.hole_share:.0%}"
+    )
+    return _table({"Copies": copies, "Shards": report.shards} | _run(report))
+
+
+def _run(report: TrainReport | EraseReport) -> dict[str, str]:
+    return {"Run": f"{report.name} ({report.run_id}). See it with: fsl ui"}
 
 
 def of_evaluate(report: EvaluateReport) -> str:
-    rows = {report.split.title(): _accuracy(report, report.way, report.shot, report.fingerprint)}
+    rows = {report.split.title(): _accuracy(report, report)}
     if report.against and report.difference:
         rows["Against"] = f"{report.against}; paired difference {_difference(report.difference)}"
+    rows["Variance"] = _variance(report.variance)
+    if report.against_variance:
+        rows["Variance"] += f"; against {_variance(report.against_variance)}"
     return _table(rows)
 
 
-def _accuracy(score: Score, way: int, shot: int, fingerprint: str) -> str:
-    return f"{score} ({way}-way {shot}-shot, {score.episodes:,} episodes, data {fingerprint[:12]})"
+def _variance(variance: Variance) -> str:
+    return f"{variance.intra_class:.3f} intra-class, {variance.inter_class:.3f} inter-class"
+
+
+def _accuracy(score: Score, report: TrainReport | EvaluateReport) -> str:
+    task = f"{report.way}-way {report.shot}-shot" + (
+        ", with mirror images" if report.mirror else ""
+    )
+    return f"{score} ({task}, {score.episodes:,} episodes, data {report.fingerprint[:12]})"
 
 
 def _difference(score: Score) -> str:

@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fsl.data.augment import Augmentation
+from fsl.data.cross_set import Copies
 from fsl.data.episodes import Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool
@@ -40,10 +42,17 @@ class BatchPlan:
     image_size: int
     steps: int
     seed: int
+    copies: Copies | None = None
+
+    @property
+    def originals_per_step(self) -> int:
+        return self.episodes * self.shape.images
 
     @property
     def images_per_step(self) -> int:
-        return self.episodes * self.shape.images
+        """Erased copies included."""
+        copies = self.copies.per_episode(self.shape, self.rotations > 1) if self.copies else 0
+        return self.originals_per_step + self.episodes * copies
 
 
 class Feed:
@@ -60,7 +69,7 @@ class Feed:
     ) -> None:
         self.plan, self._load, self._device = plan, load, device
         self._rows = team.share(plan.episodes)
-        images_per_step = plan.images_per_step // team.size
+        images_per_step = plan.originals_per_step // team.size
         self._windows: Iterator[Window] = schedule(
             split, plan.shape, capacity, images_per_step, plan.seed, team
         )
@@ -77,13 +86,30 @@ class Feed:
         # Every worker draws the global batch and keeps its rows, so their number changes nothing.
         generator = np.random.default_rng([plan.seed, step, 1])
         draw = sampler.draw(generator, plan.episodes).rows(self._rows)
-        noise = plan.augmentation.draw(generator, plan.images_per_step, plan.image_size)
-        noise = noise.reshape(plan.episodes, plan.shape.images, -1)[self._rows]
-        return Batch(
-            pool.take(torch.from_numpy(draw.images.flatten()), self._device),
-            torch.from_numpy(noise).flatten(0, 1).to(self._device, non_blocking=True),
-            draw.renumbered().episodes(plan.shape.shot, plan.rotations).to(self._device),
+        images = draw.images.flatten()
+        items = pool.take(torch.from_numpy(images), self._device)
+        noise = self._own(
+            plan.augmentation.draw(generator, plan.originals_per_step, plan.image_size)
         )
+        episodes = draw.renumbered().episodes(plan.shape.shot, plan.rotations)
+        # Drawn last, so that a run without copies meets the same episodes.
+        if plan.copies:
+            assert pool.holes
+            episodes, sources, turns = plan.copies.join(episodes, len(images), plan.rotations > 1)
+            ranks = self._own(plan.copies.draw_ranks(generator, plan.originals_per_step))
+            originals = pool.take(torch.from_numpy(images[sources]), self._device)
+            copies = pool.holes.paint(originals, images[sources], ranks[sources, turns])
+            items = torch.cat([items, copies])
+            count = plan.images_per_step - plan.originals_per_step
+            more_noise = self._own(plan.augmentation.draw(generator, count, plan.image_size))
+            noise = np.concatenate([noise, more_noise])
+        draws = torch.from_numpy(noise).to(self._device, non_blocking=True)
+        return Batch(items, draws, episodes.to(self._device))
+
+    def _own(self, draws: NDArray[Any]) -> NDArray[Any]:
+        """This worker's rows of a table that runs through the global batch, episode by episode."""
+        columns = draws.shape[1]
+        return draws.reshape(self.plan.episodes, -1, columns)[self._rows].reshape(-1, columns)
 
     def hold(self, step: int) -> tuple[Pool, Sampler]:
         """Wait until the window that serves `step` is in memory."""

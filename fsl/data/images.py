@@ -67,6 +67,12 @@ def for_shard(content: bytes, shorter_side: int) -> tuple[str, bytes]:
     return "jpg", encoded.getvalue()
 
 
+def to_png(pixels: NDArray[np.uint8]) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, "PNG", compress_level=1)
+    return encoded.getvalue()
+
+
 def to_pixels(content: bytes, size: int) -> NDArray[np.uint8]:
     """The centre square of an image, as [size, size, 3]."""
     picture, _ = decode(content, 2 * size)

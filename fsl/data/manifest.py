@@ -1,6 +1,6 @@
 """The manifest of a packed data set: what makes a folder of tar files a data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ class Shard(Settings):
     bytes: int
     sha256: str
     class_counts: dict[int, int]
+    hole_pixels: tuple[int, ...] = ()
+    """In a shard of erased copies, the size of all holes of each rank."""
 
     @property
     def images(self) -> int:
@@ -44,6 +46,8 @@ class Split:
     root: Location
     classes: list[str]
     shards: list[Shard]
+    erased: int = 0
+    """How many erased copies of each image are to be read with it."""
 
     @property
     def images(self) -> int:
@@ -60,7 +64,7 @@ class Split:
         return sizes
 
     def only(self, shards: list[Shard]) -> "Split":
-        return Split(self.name, self.root, self.classes, shards)
+        return replace(self, shards=shards)
 
     def sample(self, images: int, way: int, shot: int) -> "Split":
         """The first shards: enough for `images`, and for an episode."""
@@ -95,9 +99,8 @@ class Split:
                 raise self.damaged(shard, f"it has {sizes[shard.file]} bytes, not {shard.bytes}")
 
     def damaged(self, shard: Shard, how: str) -> UsageError:
-        return UsageError(
-            f"The shard {self.root / shard.file} is damaged: {how}. Copy or pack the data again."
-        )
+        remedy = "Erase again with --fresh" if shard.hole_pixels else "Copy or pack the data again"
+        return UsageError(f"The shard {self.root / shard.file} is damaged: {how}. {remedy}.")
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsl.data.holes import Holes
 from fsl.data.images import to_pixels
 from fsl.data.manifest import Split
-from fsl.data.shards import read_shard
+from fsl.data.shards import Sample, read_shard
 from fsl.hardware import Hardware
 
 Transform = Callable[[Tensor], Tensor]
@@ -24,6 +25,7 @@ class Pool:
     items: Tensor
     """[images, size, size, 3] uint8 pixels, or whatever a transform made of them."""
     labels: NDArray[np.int64]
+    holes: Holes | None = None
 
     def take(self, indices: Tensor, device: torch.device) -> Tensor:
         indices = indices.to(self.items.device, non_blocking=True)
@@ -41,17 +43,24 @@ def load_pool(
 ) -> Pool:
     """All of `split`. With a transform, only one shard's pixels are in memory at a time."""
     labels: list[int] = []
+    holes = Holes(split, image_size) if split.erased else None
 
     def blocks() -> Iterator[Tensor]:
         for shard in split.shards:
             if samples := read_shard(split, shard):
-                labels.extend(label for label, _ in samples)
-                decoded = np.stack([to_pixels(image, image_size) for _, image in samples])
-                pixels = torch.from_numpy(decoded)
+                for sample in samples:
+                    labels.append(sample.label)
+                    if holes:
+                        holes.add(sample.extras)
+                pixels = pixels_of(samples, image_size)
                 yield from _in_batches(transform, pixels, hardware) if transform else [pixels]
 
     items = _join(blocks(), split.images, hardware)
-    return Pool(items, np.array(labels, np.int64))
+    return Pool(items, np.array(labels, np.int64), holes)
+
+
+def pixels_of(samples: list[Sample], image_size: int) -> Tensor:
+    return torch.from_numpy(np.stack([to_pixels(sample.image, image_size) for sample in samples]))
 
 
 def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iterator[Tensor]:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fsl.data.manifest import Shard, Split
 from fsl.storage import Location
@@ -17,6 +17,8 @@ class Sample:
     file: str
     extension: str
     image: bytes
+    extras: dict[str, bytes] = field(default_factory=dict)
+    """Further fields, by their extensions."""
 
 
 def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
@@ -33,6 +35,7 @@ def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
                     sample.extension: sample.image,
                     "cls": str(sample.label).encode(),
                     "json": json.dumps({"file": sample.file}).encode(),
+                    **sample.extras,
                 }
             )
     content = stream.getvalue()
@@ -45,11 +48,8 @@ def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
     )
 
 
-def read_shard(split: Split, shard: Shard) -> list[tuple[int, bytes]]:
-    """The label and encoded image of each sample.
-
-    webdataset misses many cuts and every flipped bit, so the checksum is verified first.
-    """
+def read_shard(split: Split, shard: Shard) -> list[Sample]:
+    """webdataset misses many cuts and every flipped bit, so the checksum is verified first."""
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     content = (split.root / shard.file).read_if_present()
@@ -57,13 +57,16 @@ def read_shard(split: Split, shard: Shard) -> list[tuple[int, bytes]]:
         raise split.damaged(shard, "it is missing")
     if hashlib.sha256(content).hexdigest() != shard.sha256:
         raise split.damaged(shard, "its checksum differs from the manifest's")
-    files = tar_file_expander(
-        [{"url": shard.file, "stream": io.BytesIO(content)}],
-        select_files=lambda name: not name.endswith(".json"),
-    )
-    samples = [
-        (int(fields["cls"]), fields.get("jpg") or fields["png"]) for fields in group_by_keys(files)
-    ]
-    if Counter(label for label, _ in samples) != shard.class_counts:
+    files = tar_file_expander([{"url": shard.file, "stream": io.BytesIO(content)}])
+    samples = [_sample(fields) for fields in group_by_keys(files)]
+    if Counter(sample.label for sample in samples) != shard.class_counts:
         raise split.damaged(shard, "its classes differ from the manifest's")
     return samples
+
+
+def _sample(fields: dict[str, bytes]) -> Sample:
+    label, file = int(fields.pop("cls")), json.loads(fields.pop("json"))["file"]
+    extension = "jpg" if "jpg" in fields else "png"
+    image = fields.pop(extension)
+    extras = {name: value for name, value in fields.items() if not name.startswith("__")}
+    return Sample(label, file, extension, image, extras)

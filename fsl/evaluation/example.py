@@ -1,15 +1,12 @@
 """One episode with its predictions, for a person to look at."""
 
-import base64
-import io
-
 import numpy as np
 import torch
-from PIL import Image
 
 from fsl.data.augment import to_images
 from fsl.data.episodes import ABSENT, EpisodeShape, Sampler
 from fsl.data.pool import Pool
+from fsl.evaluation.sheets import base64_png
 from fsl.hardware import Hardware
 from fsl.models.methods.base import Method
 from fsl.records import Settings
@@ -44,9 +41,7 @@ def example_episode(
         best = model.logits(model.embed(to_images(images)), episode)[0].softmax(-1).max(-1)
 
     def png(index: torch.Tensor) -> str:
-        encoded = io.BytesIO()
-        Image.fromarray(images[index].cpu().numpy()).save(encoded, "PNG")
-        return base64.b64encode(encoded.getvalue()).decode()
+        return base64_png(images[index].cpu().numpy())
 
     classes = [
         ExampleClass(name=names[label], support_pngs=[png(i) for i in support], queries=[])

@@ -39,14 +39,14 @@ def evaluate(
     model: Method, split: Split, protocol: Protocol, hardware: Hardware, team: Team
 ) -> NDArray[np.float64]:
     """Each episode's accuracy."""
-    model.to(hardware.device).eval()
-    features = load_pool(
-        share_of(split, team),
-        model.dimensions.image_size,
-        hardware,
-        lambda pixels: model.embed(to_images(pixels)),
-    )
+    features = embed_split(model, share_of(split, team), hardware)
     return score_features(model, features, protocol, hardware, team)
+
+
+def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
+    model.to(hardware.device).eval()
+    size = model.dimensions.image_size
+    return load_pool(split, size, hardware, lambda pixels: model.embed(to_images(pixels)))
 
 
 @torch.no_grad()

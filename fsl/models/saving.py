@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fsl.errors import UsageError
 from fsl.models.methods import AnyMethodSettings, build
@@ -13,6 +13,8 @@ from fsl.records import Record, digest
 from fsl.storage import Location
 
 CARD, WEIGHTS = "model.json", "model.safetensors"
+FILES = (WEIGHTS, CARD)
+"""The card last, as it says that a model is there."""
 
 
 class ModelCard(Record):
@@ -30,18 +32,30 @@ def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
+def save_weights(network: nn.Module, file: Location) -> str:
+    """Returns their SHA-256."""
+    weights = safetensors.torch.save(portable(network.state_dict()))
+    file.write(weights)
+    return hashlib.sha256(weights).hexdigest()
+
+
+def load_weights(network: nn.Module, file: Location, sha256: str) -> None:
+    weights = file.read_if_present() or b""
+    if hashlib.sha256(weights).hexdigest() != sha256:
+        raise UsageError(f"{file} is missing or damaged. Copy the model again.")
+    network.load_state_dict(safetensors.torch.load(weights))
+
+
 def save_model(model: Method, folder: Location, shot: int, recipe: dict[str, Any]) -> None:
-    weights = safetensors.torch.save(portable(model.state_dict()))
     card = ModelCard.model_validate(
         {
             "model": model.settings,
             "dimensions": model.dimensions,
             "shot": shot,
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "weights_sha256": save_weights(model, folder / WEIGHTS),
             "recipe": recipe,
         }
     )
-    (folder / WEIGHTS).write(weights)
     card.store(folder / CARD)
 
 
@@ -55,21 +69,14 @@ def read_card(folder: Location) -> ModelCard:
 def load_model(folder: Location) -> Method:
     """On the CPU, ready for evaluation."""
     card = read_card(folder)
-    weights = (folder / WEIGHTS).read_if_present() or b""
-    if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
-        raise UsageError(f"{folder / WEIGHTS} is missing or damaged. Copy the model again.")
     model = build(card.model, card.dimensions)
-    model.load_state_dict(safetensors.torch.load(weights))
+    load_weights(model, folder / WEIGHTS, card.weights_sha256)
     return model.eval()
-
-
-def copy_model(source: Location, dest: Location) -> None:
-    for name in (WEIGHTS, CARD):
-        (dest / name).write((source / name).read())
 
 
 def import_model(source: Location, storage: Location) -> Location:
     """A copy under `storage`, in a folder that is named after its content."""
     copy = storage / f"imports/{digest(read_card(source))[:20]}"
-    copy_model(source, copy)
+    for name in FILES:
+        (copy / name).write((source / name).read())
     return copy

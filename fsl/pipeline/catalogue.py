@@ -56,4 +56,18 @@ def read_recipe(name_or_file: str) -> dict[str, Any]:
         raise UsageError(
             f"{file} is not a recipe. `fsl recipes protonet` prints one to start from."
         )
-    return fields
+    if (parent := fields.pop("extends", None)) is None:
+        return fields
+    if not isinstance(parent, str) or parent not in shipped():
+        hint = suggest(str(parent), shipped())
+        raise UsageError(f"{file} extends {parent}, which is not a shipped recipe. {hint}")
+    merged: dict[str, Any] = _merged(read_recipe(parent), fields)
+    return merged
+
+
+def _merged(inherited: Any, own: Any) -> Any:
+    """Key by key, in the inherited order. A null removes what was inherited."""
+    if not (isinstance(inherited, dict) and isinstance(own, dict)):
+        return own
+    merged = inherited | {key: _merged(inherited.get(key), value) for key, value in own.items()}
+    return {key: value for key, value in merged.items() if value is not None}

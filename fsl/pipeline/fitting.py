@@ -8,8 +8,15 @@ from fsl.data.manifest import Split
 from fsl.errors import UsageError
 from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
-from fsl.pipeline.recipe import EpisodicStage, Recipe
+from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import Request
+from fsl.pipeline.stage_settings import (
+    EDGE_CONNECT,
+    EpisodicStage,
+    EraseStage,
+    InpainterStage,
+    Stage,
+)
 
 
 def dimensions(recipe: Recipe, train: Split) -> Dimensions:
@@ -33,6 +40,11 @@ def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) ->
     fewest = min(classes(split, recipe.shot) for split in splits.values())
     recipe = recipe.model_copy(update={"way": lowered("way", recipe.way, fewest, 2)})
     for name, stage in request.recipe.stages.items():
+        if isinstance(stage, EraseStage):
+            k = lowered(f"stages.{name}.k", stage.k, len(train.classes), 1)
+            recipe = recipe.with_stage(name, k=k)
+        if name not in recipe.model_stages:
+            continue
         if isinstance(stage, EpisodicStage):
             way, shot = stage.way, stage.shot
             if shot:
@@ -53,17 +65,24 @@ def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) ->
 
 @torch.no_grad()
 def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
-    stage, settings = recipe.stages[name], recipe.model_of(name)
+    stage, settings = recipe.model_stages[name], recipe.model_of(name)
     side = stage.image_size or recipe.image_size
     try:
         model = build(settings, size).eval()
-        model.embed(torch.zeros(1, 3, side, side))
+        features = model.embed(torch.zeros(1, 3, side, side))[:, None]
+        support = features.expand(-1, size.way, *features.shape[2:])
+        model.score(model.adapt(support, torch.arange(size.way)[None], size.way), features)
     except RuntimeError as error:
         raise UsageError(
             f"In stage {name}, {settings.method} on {settings.backbone} cannot train at {side} px "
             f"and be scored at {recipe.image_size} px. "
             f"Raise image_size, or unset {name}.image_size."
         ) from error
+    if getattr(model, "modulation", None) and features[0, 0, ..., 0].numel() == 1:
+        raise UsageError(
+            f"Modulation needs a feature map of several positions, and {settings.backbone} makes "
+            f"one of {side} px. Raise image_size, or set model.modulation=none."
+        )
     has_head = any(not key.startswith("backbone.") for key, _ in model.named_parameters())
     if stage.freeze_backbone and not has_head:
         raise UsageError(
@@ -71,10 +90,29 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
         )
 
 
+def without_unused_stages(recipe: Recipe, notes: list[str]) -> Recipe:
+    """An ablation that needs no copies erases nothing, and other inpainters need no training."""
+    used: set[str | None] = {recipe.last_stage, *recipe.model_stages}
+    used |= {recipe.last_before(n, EraseStage) for n in recipe.stages if recipe.copies_of(n)}
+    for name, stage in recipe.stages.items():
+        if isinstance(stage, EraseStage) and name in used and stage.inpainter == EDGE_CONNECT:
+            used.add(recipe.last_before(name, InpainterStage))
+    kept: dict[str, Stage] = {}
+    for name, stage in recipe.stages.items():
+        if name not in used:
+            notes.append(f"Skipped the stage {name}, as nothing uses its output.")
+        elif isinstance(stage, EpisodicStage) and not recipe.copies_of(name):
+            plain = {"queries": recipe.shape_of(name).queries, "k": None, "copies": None}
+            kept[name] = stage.model_copy(update=plain | {"erased": stage.erased and "none"})
+        else:
+            kept[name] = stage
+    return recipe.model_copy(update={"stages": kept})
+
+
 def fit_to_budget(recipe: Recipe, budget: float) -> Recipe:
     if not 0 < budget < math.inf:
         raise UsageError(f"--budget must be above 0, but is {budget}.")
-    for name, stage in recipe.stages.items():
+    for name, stage in recipe.training_stages.items():
         # Validation shrinks too, or it would be most of a short run.
         validations = min(stage.validations, math.ceil(stage.validations * budget))
         steps = max(1, round(stage.steps * budget))
@@ -82,13 +120,15 @@ def fit_to_budget(recipe: Recipe, budget: float) -> Recipe:
     return recipe
 
 
-def most_useful_workers(recipe: Recipe) -> int:
-    return min(stage.batch for stage in recipe.stages.values())
+def most_useful_workers(recipe: Recipe, train: Split) -> int:
+    return min(
+        (stage.batch for stage in recipe.training_stages.values()), default=len(train.shards)
+    )
 
 
 def fit_to_workers(recipe: Recipe, workers: int, notes: list[str]) -> Recipe:
     """Raise each batch to a multiple of the workers, keeping the number of images seen."""
-    for name, stage in recipe.stages.items():
+    for name, stage in recipe.training_stages.items():
         batch = math.ceil(stage.batch / workers) * workers
         if batch != stage.batch:
             ratio = batch / stage.batch

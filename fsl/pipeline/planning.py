@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from filelock import FileLock, Timeout
 
@@ -10,9 +10,9 @@ from fsl.data.manifest import Dataset, Split
 from fsl.errors import UsageError
 from fsl.home import home
 from fsl.listener import Listener
-from fsl.models.saving import import_model, load_model, read_card
 from fsl.pipeline.datasets import open_data
-from fsl.pipeline.fitting import fit_to_budget, fit_to_data, fit_to_workers
+from fsl.pipeline.fitting import fit_to_budget, fit_to_data, fit_to_workers, without_unused_stages
+from fsl.pipeline.imports import import_inputs
 from fsl.pipeline.job import Job
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import Request
@@ -77,16 +77,13 @@ def plan(
     notes: list[str] = []
     if held_out is not base:
         notes += _note_shared_names(splits)
+    request = replace(request, recipe=without_unused_stages(request.recipe, notes))
     recipe = fit_to_budget(fit_to_data(request, splits, notes), budget)
     for note in dict.fromkeys(notes):
         listener.note(note)
 
-    fingerprints = {"data": base.fingerprint, "eval_data": held_out.fingerprint}
-    starts = {}
-    for name in recipe.stages:
-        if (start := recipe.start_of(name)) and start not in recipe.stages:
-            starts[start] = _import_start(find_model(start), recipe, storage)
-            fingerprints[f"{name}_start"] = read_card(starts[start]).weights_sha256
+    starts, checksums = import_inputs(recipe, splits["train"], storage, find_model)
+    fingerprints = {"data": base.fingerprint, "eval_data": held_out.fingerprint} | checksums
     return Plan(request.name, recipe, storage, splits, starts, fingerprints)
 
 
@@ -100,14 +97,3 @@ def _note_shared_names(splits: dict[str, Split]) -> list[str]:
     held_out = {name for key, split in splits.items() if key != "train" for name in split.classes}
     shared = sorted(held_out.intersection(splits["train"].classes))
     return [f"{len(shared)} evaluation classes are named like training classes."] if shared else []
-
-
-def _import_start(folder: Location, recipe: Recipe, storage: Location) -> Location:
-    """A copy on the run's storage, which every worker can read."""
-    theirs, ours = load_model(folder).settings, recipe.model
-    if (theirs.backbone, theirs.width) != (ours.backbone, ours.width):
-        raise UsageError(
-            f"{folder} has another backbone than the recipe. To start from it, set "
-            f"model.backbone={theirs.backbone} model.width={theirs.width}."
-        )
-    return import_model(folder, storage)

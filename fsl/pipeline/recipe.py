@@ -1,7 +1,7 @@
 """The typed recipe: a task, a model, and the stages that train it."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
@@ -14,49 +14,27 @@ from pydantic import (
     model_validator,
 )
 
-from fsl.data.augment import Augmentation
+from fsl.data.cross_set import Copies
 from fsl.data.episodes import EpisodeShape
 from fsl.evaluation.scoring import Protocol
 from fsl.hardware import Precision
 from fsl.models.methods import AnyMethodSettings
 from fsl.models.methods.base import BackboneSettings, MethodSettings
+from fsl.pipeline.stage_settings import (
+    EDGE_CONNECT,
+    PREVIOUS,
+    SCRATCH,
+    EpisodicStage,
+    EraseStage,
+    InpainterStage,
+    ModelStage,
+    Stage,
+    TrainingStage,
+)
 from fsl.records import Settings
-from fsl.training.schedules import Optimisation
 from fsl.training.stepping import GpuSettings
 
-PREVIOUS, SCRATCH = "previous", "scratch"
-
 _METHOD_SETTINGS: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethodSettings)
-
-
-class _TrainingStage(Optimisation):
-    start: str = PREVIOUS
-    """`previous`, `scratch`, an earlier stage's name, or a model of the user's."""
-    batch: PositiveInt
-    """Over all workers: images when classifying, and otherwise episodes."""
-    image_size: PositiveInt | None = None
-    """Train on smaller images than the recipe's, for speed."""
-    augment: Augmentation = Augmentation()
-    freeze_backbone: bool = False
-    """Each image then passes the backbone once, without augmentation."""
-
-
-class ClassifyStage(_TrainingStage):
-    kind: Literal["classify"]
-
-
-class EpisodicStage(_TrainingStage):
-    kind: Literal["episodic"]
-    way: int | None = Field(None, ge=2)
-    shot: PositiveInt | None = None
-    queries: PositiveInt = 15
-    rotate_roles: bool = False
-    """Make shot + queries episodes of each embedded one, so that every image takes every role."""
-    head: dict[str, Any] | None = None
-    """Train the backbone under this method instead of the recipe's."""
-
-
-Stage = ClassifyStage | EpisodicStage
 
 
 class Validation(Settings):
@@ -97,18 +75,56 @@ class Recipe(Settings):
                 raise ValueError(f"{name!r} cannot name a stage. Use another plain word")
             if stage.start in names[position:]:
                 raise ValueError(f"{name} starts from {stage.start}, which does not precede it")
+            if stage.start in names and not isinstance(stages[stage.start], ModelStage):
+                raise ValueError(f"{name} starts from {stage.start}, which trains no classifier")
         return stages
 
     @model_validator(mode="after")
+    def _check_erasing(self) -> Self:
+        for name, stage in self.stages.items():
+            if isinstance(stage, EpisodicStage):
+                self._check_copies(name, stage)
+            elif isinstance(stage, EraseStage | InpainterStage):
+                start = self.start_of(name)
+                is_ready = start not in list(self.stages)[list(self.stages).index(name) :]
+                if not (start and is_ready and self._may_classify(start)):
+                    raise ValueError(
+                        f"{name} needs a classifier of the base classes. Set {name}.start to a "
+                        "classify stage, or to a stage or model that has the global loss"
+                    )
+            if isinstance(stage, EraseStage) and name != self.last_stage:
+                later = list(self.stages.values())[list(self.stages).index(name) :]
+                if not any(isinstance(s, EpisodicStage) and not s.freeze_backbone for s in later):
+                    raise ValueError(
+                        f"erasing teaches the backbone, which no episodic stage after {name} "
+                        "trains. Set episodic.freeze_backbone=false"
+                    )
+            trains_its_own = isinstance(stage, EraseStage) and stage.inpainter == EDGE_CONNECT
+            if trains_its_own and not self.last_before(name, InpainterStage):
+                raise ValueError(f"{name} needs a stage of kind inpainter before it")
+        return self
+
+    def _may_classify(self, start: str) -> bool:
+        """A model of the user's is checked when it has been found."""
+        return start not in self.stages or self.model_of(start).classifies
+
+    def _check_copies(self, name: str, stage: EpisodicStage) -> None:
+        erase = self._erase_before(name)
+        if erase is None and (stage.erased not in (None, "none") or stage.k or stage.copies):
+            raise ValueError(f"{name} has no erase stage before it. Add one with erase.k=8")
+        if stage.freeze_backbone and stage.erased in ("cross-set", "same-set"):
+            raise ValueError(f"erasing teaches the backbone. Set {name}.freeze_backbone=false")
+
+    @model_validator(mode="after")
     def _check_heads(self) -> Self:
-        for name in self.stages:
+        for name in self.model_stages:
             model, way = self.model_of(name), self.shape_of(name).way
             if model.tied_to_way and way != self.way:
                 raise ValueError(
                     f"{model.method} is tied to its number of classes, so it cannot train "
                     f"{way}-way and be scored {self.way}-way. Leave {name}.way unset"
                 )
-        if self.model_of(self.last_stage) != self.model:
+        if self.last_stage in self.model_stages and self.model_of(self.last_stage) != self.model:
             raise ValueError(
                 f"the last stage, {self.last_stage}, does not train {self.model.method}, whose "
                 "head would stay untrained. End with an episodic stage that has no `head`"
@@ -119,13 +135,25 @@ class Recipe(Settings):
     def last_stage(self) -> str:
         return list(self.stages)[-1]
 
+    @property
+    def training_stages(self) -> dict[str, TrainingStage]:
+        return {name: s for name, s in self.stages.items() if isinstance(s, TrainingStage)}
+
+    @property
+    def model_stages(self) -> dict[str, ModelStage]:
+        return {name: s for name, s in self.stages.items() if isinstance(s, ModelStage)}
+
+    def last_before(self, name: str, kind: type) -> str | None:
+        earlier = list(self.stages)[: list(self.stages).index(name)]
+        return next((n for n in reversed(earlier) if isinstance(self.stages[n], kind)), None)
+
     def protocol(self, episodes: int) -> Protocol:
         return Protocol(way=self.way, shot=self.shot, queries=self.queries, episodes=episodes)
 
     def model_of(self, name: str) -> MethodSettings:
         """What a stage trains: the recipe's backbone, under the stage's head."""
         stage = self.stages[name]
-        head = {"method": "classifier"} if isinstance(stage, ClassifyStage) else stage.head
+        head = stage.head if isinstance(stage, EpisodicStage) else {"method": "classifier"}
         if head is None:
             return self.model
         backbone = self.model.model_dump(include=set(BackboneSettings.model_fields))
@@ -133,16 +161,46 @@ class Recipe(Settings):
 
     def shape_of(self, name: str) -> EpisodeShape:
         stage = self.stages[name]
-        if isinstance(stage, ClassifyStage):
-            # An image to classify is an episode of one class, with one query and no support.
+        if not isinstance(stage, EpisodicStage):
+            # A lone image is an episode of one class, with one query and no support.
             return EpisodeShape(way=1, shot=0, queries=1)
-        return EpisodeShape(stage.way or self.way, stage.shot or self.shot, stage.queries)
+        shot, queries = stage.shot or self.shot, stage.queries
+        if stage.erased == "more-queries" and (copies := self._offered_copies(name, stage)):
+            queries += shot * copies.count
+        return EpisodeShape(stage.way or self.way, shot, queries)
+
+    def copies_of(self, name: str) -> Copies | None:
+        """The erased copies that join a stage's queries."""
+        stage = self.stages[name]
+        if not isinstance(stage, EpisodicStage) or stage.freeze_backbone:
+            return None
+        return (
+            None if stage.erased in ("none", "more-queries") else self._offered_copies(name, stage)
+        )
+
+    def _offered_copies(self, name: str, stage: EpisodicStage) -> Copies | None:
+        erase = self._erase_before(name)
+        if erase is None:
+            return None
+        # Limits, and not demands, so that a search may vary erase.k alone.
+        ranks = min(erase.k, stage.k or erase.k)
+        return Copies(min(ranks, stage.copies or ranks), ranks, stage.erased == "same-set")
+
+    def _erase_before(self, name: str) -> EraseStage | None:
+        stage = self.stages.get(self.last_before(name, EraseStage) or "")
+        return stage if isinstance(stage, EraseStage) else None
 
     def start_of(self, name: str) -> str | None:
         """An earlier stage's name, a model of the user's, or None for random weights."""
         start, names = self.stages[name].start, list(self.stages)
+        if start == PREVIOUS and isinstance(self.stages[name], InpainterStage):
+            # It practises on the holes that it will have to fill.
+            for later in names[names.index(name) :]:
+                if isinstance(self.stages[later], EraseStage):
+                    start = self.stages[later].start
+                    break
         if start == PREVIOUS:
-            return names[names.index(name) - 1] if name != names[0] else None
+            return self.last_before(name, ModelStage)
         return None if start == SCRATCH else start
 
     def with_stage(self, name: str, **changes: Any) -> "Recipe":

@@ -12,9 +12,19 @@ from pydantic_core import ErrorDetails
 from fsl.data.augment import Augmentation
 from fsl.errors import UsageError, suggest
 from fsl.models.methods import METHODS
+from fsl.models.saving import ModelCard
 from fsl.pipeline.catalogue import read_recipe, shipped
-from fsl.pipeline.recipe import ClassifyStage, EpisodicStage, Recipe, Test, Validation
+from fsl.pipeline.recipe import Recipe, Test, Validation
+from fsl.pipeline.stage_settings import (
+    EDGE_CONNECT,
+    ClassifyStage,
+    EpisodicStage,
+    EraseStage,
+    InpainterStage,
+)
 from fsl.training.stepping import GpuSettings
+
+_IMPLIED_BEFORE = {"erase": "episodic", "inpainter": "erase"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,26 @@ def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:
     fields = json.loads(json.dumps(read_recipe(name_or_file), default=str))
     is_shipped = name_or_file in shipped()
     asked = set() if is_shipped else set(flatten(fields))
+    name = name_or_file if is_shipped else Path(name_or_file).stem
+    return _resolve(name, name_or_file, fields, asked, overrides)
+
+
+def resolve_erasing(card: ModelCard, model: str, overrides: Mapping[str, Any]) -> Request:
+    """A recipe that only erases, with the classifier `model` and at the size that it reads."""
+    fields = {
+        "model": card.model.model_dump(mode="json"),
+        "image_size": card.dimensions.image_size,
+        "precision": card.recipe.get("precision", "auto"),
+        "stages": {"erase": {"kind": "erase", "start": model}},
+    }
+    return _resolve("erase", "for erasing", fields, set(), overrides)
+
+
+def _resolve(
+    name: str, title: str, fields: dict[str, Any], asked: set[str], overrides: Mapping[str, Any]
+) -> Request:
     for key, value in overrides.items():
+        _add_implied_stage(fields, key.partition(".")[0])
         path = _path_of(key, fields)
         parent = fields
         for part in path[:-1]:
@@ -41,14 +70,14 @@ def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:
                 raise UsageError(f"Cannot set {key}: {part} has no keys of its own.")
         parent[path[-1]] = value
         asked.add(".".join(path))
+    if any(stage.get("inpainter") == EDGE_CONNECT for stage in _of_kind(fields, "erase").values()):
+        _add_implied_stage(fields, "inpainter")
     try:
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem, fields)}" for problem in error.errors())
-        raise UsageError(f"The recipe {name_or_file} is not valid:{problems}") from error
-    return Request(
-        name_or_file if is_shipped else Path(name_or_file).stem, recipe, frozenset(asked)
-    )
+        raise UsageError(f"The recipe {title} is not valid:{problems}") from error
+    return Request(name, recipe, frozenset(asked))
 
 
 def flatten(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,11 +98,29 @@ def _stages(fields: dict[str, Any]) -> dict[str, Any]:
     return stages if isinstance(stages, dict) else {}
 
 
+def _of_kind(fields: dict[str, Any], kind: str) -> dict[str, Any]:
+    stages = _stages(fields).items()
+    return {name: s for name, s in stages if isinstance(s, dict) and s.get("kind") == kind}
+
+
+def _add_implied_stage(fields: dict[str, Any], kind: str) -> None:
+    """`erase.k=4` gives any recipe an erase stage, and that an inpainter's, if it has none."""
+    if kind not in _IMPLIED_BEFORE or _of_kind(fields, kind) or kind in _stages(fields):
+        return
+    _add_implied_stage(fields, _IMPLIED_BEFORE[kind])
+    if following := list(_of_kind(fields, _IMPLIED_BEFORE[kind])):
+        stages = list(_stages(fields).items())
+        # As early as a classifier is sure to be there, so that more stages use the copies.
+        before = following[0 if _of_kind(fields, "classify") else -1]
+        stages.insert(list(_stages(fields)).index(before), (kind, {"kind": kind}))
+        fields["stages"] = dict(stages)
+
+
 def _path_of(key: str, fields: dict[str, Any]) -> list[str]:
     """A key may begin with a stage's name, or with a kind, for the last stage of that kind."""
     first, *rest = key.split(".")
     stages = _stages(fields)
-    of_kind = [n for n, s in stages.items() if isinstance(s, dict) and s.get("kind") == first]
+    of_kind = list(_of_kind(fields, first))
     first = of_kind[-1] if of_kind else first
     return ["stages", first, *rest] if first in stages else [first, *rest]
 
@@ -98,6 +145,8 @@ _SECTIONS: dict[str, Any] = {
     "augment": Augmentation,
     "classify": ClassifyStage,
     "episodic": EpisodicStage,
+    "erase": EraseStage,
+    "inpainter": InpainterStage,
     "gpu": GpuSettings,
     "test": Test,
     "validation": Validation,

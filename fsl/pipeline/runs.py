@@ -2,8 +2,9 @@
 
 runs/NAME/run.json                      the settings, and which attempt is current
 runs/NAME/ATTEMPT/                      events/, checkpoints/, stages/, model/, result.json
-stages/KEY/ATTEMPT/                     a stage's model
+stages/KEY/ATTEMPT/                     a stage's model, inpainter or erased copies
 stages/KEY/stage.json                   written last, so a stage appears whole or not at all
+stages/KEY/k/K.json                     the same, for an erase stage with K copies
 """
 
 import functools
@@ -15,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 import fsl
 from fsl.errors import UsageError
 from fsl.pipeline.recipe import Recipe
@@ -24,8 +27,14 @@ from fsl.reports import Score
 from fsl.storage import Location
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-_ENGINE = ("data/**/*.py", "evaluation/*.py", "models/**/*.py", "training/*.py")
-_ENGINE_FILES = ("hardware.py", "team.py", "pipeline/recipe.py", "pipeline/stages.py")
+_ENGINE = ("data/**/*.py", "erasing/*.py", "evaluation/*.py", "models/**/*.py", "training/*.py")
+_ENGINE_FILES = (
+    "hardware.py",
+    "team.py",
+    "pipeline/recipe.py",
+    "pipeline/*stage*.py",
+    "pipeline/workshop.py",
+)
 
 
 class RunRecord(Record):
@@ -39,8 +48,9 @@ class RunRecord(Record):
 
 class StageRecord(Record):
     output: str
-    """The folder of its model, within the storage."""
-    validation: Score
+    """Its folder, within the storage."""
+    validation: Score | None
+    measures: dict[str, float] = Field(default_factory=dict)
     images_per_second: float
     cpu_seconds: float
     hardware: str

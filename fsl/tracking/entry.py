@@ -12,6 +12,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from PIL.Image import Image
 
 import fsl
 from fsl.pipeline.resolving import flatten
@@ -53,6 +54,13 @@ class Entry:
         for name, score in scores.items():
             if score:
                 self.log({f"{name}_{key}": value for key, value in score.model_dump().items()})
+
+    def log_picture(self, name: str, picture: Image) -> None:
+        """Once among the artifacts, and once among the charts."""
+        if (tag := f"fsl.picture.{name}") not in self.tags:
+            self._client.log_image(self.id, picture, artifact_file=f"{name}.png")
+            self._client.log_image(self.id, picture, key=name, synchronous=True)
+            self.tag({tag: f"{name}.png"})
 
     def begin(self) -> None:
         self._client.update_run(self.id, "RUNNING")

@@ -5,12 +5,16 @@ import io
 import textwrap
 import warnings
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
 from fsl.evaluation.example import ExampleClass
+from fsl.evaluation.sheets import Sheet, Tile
 
 _MOST_CLASSES, _MOST_SHOTS = 10, 3
+_TILE, _GAP = 96, 4
 _RIGHT, _WRONG = "#1a7f37", "#cf222e"
 
 
@@ -30,12 +34,49 @@ def draw_episode(classes: list[ExampleClass]) -> Image.Image:
         for cell in cells[len(tiles) :]:
             cell.set_axis_off()
         for cell, (png, title, colour) in zip(cells, tiles, strict=False):
-            cell.imshow(Image.open(io.BytesIO(base64.b64decode(png))))
+            cell.imshow(_opened(png))
             cell.set(xticks=[], yticks=[])
             cell.set_title(title, color=colour, fontsize=9)
         name = textwrap.fill(f"{slot + 1}. {row.name}", 18, max_lines=4)
         # A class's name is text, even with dollar signs in it.
         cells[0].set_ylabel(name, rotation=0, ha="right", va="center", parse_math=False)
+    return _rendered(figure)
+
+
+def draw_sheet(sheet: Sheet) -> Image.Image:
+    """One mosaic under one pair of axes, as an axes for each tile would take seconds."""
+    pitch, rows, columns = _TILE + _GAP, len(sheet.rows), len(sheet.columns)
+    mosaic = Image.new("RGB", (columns * pitch, rows * pitch), "white")
+    for y, row in enumerate(sheet.rows):
+        for x, tile in enumerate(row.tiles):
+            if tile:
+                mosaic.paste(_heated(tile), (x * pitch + _GAP // 2, y * pitch + _GAP // 2))
+    figure = Figure(figsize=(1.7 + 0.9 * columns, 0.7 + 0.9 * rows), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(mosaic, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5))
+    axes.set_frame_on(False)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=9)
+    across = [textwrap.fill(name, 11, max_lines=3) for name in sheet.columns]
+    down = [textwrap.fill(row.name, 18, max_lines=4) for row in sheet.rows]
+    axes.set_xticks(range(columns), across, parse_math=False)
+    axes.set_yticks(range(rows), down, parse_math=False)
+    return _rendered(figure)
+
+
+def _heated(tile: Tile) -> Image.Image:
+    picture = _opened(tile.png).resize((_TILE, _TILE))
+    if tile.heat is None:
+        return picture
+    coarse = Image.fromarray(np.array(tile.heat, np.float32))
+    heat = np.asarray(coarse.resize(picture.size, Image.Resampling.BILINEAR))
+    return Image.blend(picture, Image.fromarray(colormaps["turbo"](heat, bytes=True)[..., :3]), 0.5)
+
+
+def _opened(png: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(png)))
+
+
+def _rendered(figure: Figure) -> Image.Image:
     encoded = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

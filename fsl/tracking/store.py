@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -15,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from fsl.errors import UsageError
 from fsl.home import home
-from fsl.models.saving import CARD, copy_model, import_model
+from fsl.models.saving import CARD, import_model
 from fsl.records import digest
 from fsl.storage import Location, locate
 
@@ -70,10 +71,12 @@ class Store:
         tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder)}
         return self.client.create_run(experiment, tags=tags, run_name=name)
 
-    def log_model(self, run_id: str, model: Location) -> None:
+    def log_output(self, run_id: str, source: Location, files: Sequence[str]) -> None:
+        """A model goes into the artifact folder `model`, and anything else into `output`."""
         with TemporaryDirectory() as folder:
-            copy_model(model, locate(folder))
-            self.client.log_artifacts(run_id, folder, "model")
+            for name in files:
+                Path(folder, name).write_bytes((source / name).read())
+            self.client.log_artifacts(run_id, folder, "model" if CARD in files else "output")
 
     def fetch_model(self, uri: str) -> Location:
         """A local copy of the model at a `runs:/` or `models:/` URI."""

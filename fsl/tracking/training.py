@@ -7,11 +7,14 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
+from fsl.evaluation.sheets import Sheet
 from fsl.listener import Listener
+from fsl.models.saving import FILES
+from fsl.pipeline.erase_stages import SHEET
 from fsl.pipeline.job import Job
 from fsl.pipeline.runs import Result
 from fsl.tracking.entry import Entry
-from fsl.tracking.figures import draw_episode
+from fsl.tracking.figures import draw_episode, draw_sheet
 from fsl.tracking.store import Store
 from fsl.training.events import (
     Activity,
@@ -92,11 +95,8 @@ class TrainingRecord:
         if isinstance(event, Activity):
             self._listener.activity(event.text, event.done, event.total)
         elif isinstance(event, StageFinished):
-            accuracy, interval = event.summary["best_val_accuracy"], event.summary["best_val_ci95"]
             how = "reused" if event.reused else "finished"
-            self._listener.note(
-                f"Stage {event.stage} {how}: {accuracy:.1%} ± {interval:.1%} on validation."
-            )
+            self._listener.note(f"Stage {event.stage} {how}: {_outcome(event.summary)}.")
 
     def _log(self, event: Event) -> None:
         store, storage = self._store, self._job.run.storage
@@ -113,24 +113,29 @@ class TrainingRecord:
                 self._stages[name].log(values, step, event.time)
                 self.entry.log({f"{name}/{k}": v for k, v in values.items()}, step, event.time)
             case StageFinished(stage=name, output=output):
+                entries = [self.entry]
                 if name in self._stages and not self._stages[name].is_finished:
-                    self._stages[name].log(event.summary)
-                    store.log_model(self._stages[name].id, storage / output)
-                    self._stages[name].end()
+                    entries.append(self._stages[name])
+                if sheet := Sheet.load(storage / output / SHEET):
+                    picture = draw_sheet(sheet)
+                    for entry in entries:
+                        entry.log_picture(name, picture)
+                for stage in entries[1:]:
+                    stage.log(event.summary)
+                    store.log_output(stage.id, storage / output, event.files)
+                    stage.end()
                 if found := store.find(store.stages, storage / output):
                     self.entry.tag({f"fsl.stage.{name}": found.info.run_id})
                 self.entry.log({f"{name}/{k}": v for k, v in event.summary.items()})
-            case Example() if "fsl.example" not in self.entry.tags:
-                picture = draw_episode(event.classes)
-                # Once among the artifacts, and once among the charts.
-                store.client.log_image(self.entry.id, picture, artifact_file="episode.png")
-                store.client.log_image(self.entry.id, picture, key="episode", synchronous=True)
-                self.entry.tag({"fsl.example": "episode.png"})
+            case Example():
+                self.entry.log_picture("episode", draw_episode(event.classes))
 
     def _log_result(self, result: Result | None) -> None:
         assert result, "workers that return have stored a result"
         last = result.stages[self._job.recipe.last_stage]
-        self._store.log_model(self.entry.id, self._job.run.model)
+        if last.validation:
+            self._store.log_output(self.entry.id, self._job.run.model, FILES)
+            self.entry.tag({"fsl.model": str(self._job.run.model)})
         self.entry.log_scores(
             {
                 "val": last.validation,
@@ -142,4 +147,13 @@ class TrainingRecord:
         self.entry.log(
             {"images_per_second": last.images_per_second, "cpu_seconds": result.cpu_seconds}
         )
-        self.entry.tag({"fsl.hardware": last.hardware, "fsl.model": str(self._job.run.model)})
+        self.entry.tag({"fsl.hardware": last.hardware})
+
+
+def _outcome(summary: dict[str, float]) -> str:
+    if "hole_share" in summary:
+        return f"{summary['k']:.0f} copies an image, with holes of {summary['hole_share']:.0%}"
+    if "val_hole_error" in summary:
+        ours, plain = summary["val_hole_error"], summary["val_mean_colour_error"]
+        return f"an error of {ours:.3f} in validation holes, where the mean colour has {plain:.3f}"
+    return f"{summary['best_val_accuracy']:.1%} ± {summary['best_val_ci95']:.1%} on validation"

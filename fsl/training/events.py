@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fsl.evaluation.example import ExampleClass
+from fsl.models.saving import FILES
 from fsl.records import Record, Settings
 from fsl.storage import Location
 
@@ -40,6 +41,8 @@ class StageFinished(Settings):
     output: str
     reused: bool
     summary: dict[str, float]
+    files: tuple[str, ...] = FILES
+    """Those in its folder that MLflow should hold too."""
 
 
 class Metrics(Settings):

@@ -32,7 +32,8 @@ class Loop:
     objective: Objective
     feed: Feed
     settings: Optimisation
-    validate: Callable[[], Score]
+    validate: Callable[[], Score] | None
+    """Without it, the last weights are kept."""
     checkpoint: Location
     events: EventWriter
     hardware: Hardware
@@ -43,7 +44,7 @@ class Loop:
         """Train from the checkpoint, if any, and leave the best validated weights in the model."""
         self._cpu_clock = time.process_time()
         self._stepper = Stepper(self.objective, self.settings, self.hardware, self.team, self.gpu)
-        self._state = state = State(self.objective.method, self._stepper.optimizer)
+        self._state = state = State(self.objective.model, self._stepper.optimizer)
         state.restore(self.checkpoint)
         if state.progress.step < self.settings.steps:
             self.feed.hold(state.progress.step)
@@ -54,7 +55,8 @@ class Loop:
         finally:
             # The last points before a failure are the ones that explain it.
             self.events.send()
-        state.model.load_state_dict(state.best_weights)
+        if self.validate:
+            state.model.load_state_dict(state.best_weights)
         return state.progress
 
     def _stretch(self) -> None:
@@ -76,7 +78,7 @@ class Loop:
                 break
 
         # At fixed steps, and not only before checkpoints, whose timing would then alter rounding.
-        self.team.average(b for b in self.objective.buffers() if b.is_floating_point())
+        self.team.average(b for b in self._state.model.buffers() if b.is_floating_point())
         loss, waited, leader_is_due = self._average(
             total.item() / (progress.step - first),
             self.feed.seconds_waited - waited,
@@ -91,8 +93,8 @@ class Loop:
             "images_per_second": (progress.step - first) * plan.images_per_step / seconds,
             "data_wait_share": waited / seconds,
         }
-        if validating:
-            score = self._validate()
+        if validating and self.validate:
+            score = self._validate(self.validate)
             values |= {"val_accuracy": score.accuracy, "val_ci95": score.ci95}
         self.events.add(Metrics(stage=self.name, step=progress.step, values=values))
         if validating or leader_is_due:
@@ -112,10 +114,10 @@ class Loop:
                 f"{self._state.progress.step}. Lower {self.name}.lr, or set {self.name}.clip."
             )
 
-    def _validate(self) -> Score:
+    def _validate(self, validate: Callable[[], Score]) -> Score:
         state = self._state
         self.objective.eval()
-        score = self.validate()
+        score = validate()
         state.progress.validations.append(score)
         if state.progress.best is score:
             state.best_weights = portable(state.model.state_dict())

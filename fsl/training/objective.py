@@ -12,36 +12,56 @@ from fsl.models.methods.base import Method
 
 
 class Objective(nn.Module):
-    def __init__(self, method: Method, plan: BatchPlan, frozen: bool = False) -> None:
+    """`model` is what is trained and checkpointed. A subclass's `forward(batch)` gives the loss."""
+
+    def __init__(self, model: nn.Module, plan: BatchPlan) -> None:
         super().__init__()
-        self.method, self.plan, self.frozen = method, plan, frozen
-        method.backbone.requires_grad_(not frozen)
+        self.model, self.plan = model, plan
+
+    def rate_factors(self) -> dict[str, float]:
+        """The model's parts that learn at a multiple of the stage's rate."""
+        return {}
+
+    def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
+        """What batches are drawn from."""
+        return pixels
+
+    def augmented(self, batch: Batch) -> Tensor:
+        return self.plan.augmentation.apply(batch.items, batch.augmentation, self.plan.image_size)
+
+
+class MethodObjective(Objective):
+    model: Method
+
+    def __init__(self, model: Method, plan: BatchPlan, frozen: bool = False) -> None:
+        super().__init__(model, plan)
+        self.frozen = frozen
+        model.backbone.requires_grad_(not frozen)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
         # Never switched on, even for a moment: another thread may be loading a window through it.
-        for part in self.method.children():
-            part.train(mode and not (self.frozen and part is self.method.backbone))
-        self.training = self.method.training = mode
+        for part in self.model.children():
+            part.train(mode and not (self.frozen and part is self.model.backbone))
+        self.training = self.model.training = mode
         return self
 
+    def rate_factors(self) -> dict[str, float]:
+        return self.model.rate_factors()
+
     def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
-        """What batches are drawn from: behind a frozen backbone, its maps."""
+        """Behind a frozen backbone, its maps."""
         if not self.frozen:
             return pixels
-        return pixels.transformed(lambda part: self.method.backbone(to_images(part)), hardware)
+        return pixels.transformed(lambda part: self.model.encode(to_images(part)), hardware)
 
     def embed(self, items: Tensor) -> Tensor:
         """A pool's items, without augmentation."""
-        return self.method.project(items) if self.frozen else self.method.embed(to_images(items))
+        return self.model.project(items) if self.frozen else self.model.embed(to_images(items))
 
     def forward(self, batch: Batch) -> Tensor:
-        if self.frozen:
-            features = self.embed(batch.items)
-        else:
-            images = self.plan.augmentation.apply(
-                batch.items, batch.augmentation, self.plan.image_size
-            )
-            features = self.method.embed(images)
-        loss: Tensor = self.method(features, batch.episodes)
+        features = (
+            self.embed(batch.items) if self.frozen else self.model.embed(self.augmented(batch))
+        )
+        loss: Tensor = self.model(features, batch.episodes)
         return loss

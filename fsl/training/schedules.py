@@ -1,23 +1,28 @@
 """How a stage is optimised, and its learning rate at each step."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from fsl.records import Settings
 
 _USUAL_DECAY = {"plateau": 0.9, "step": 0.1}
+_Factor = Annotated[float, Field(gt=0, le=1)]
 
 
 class Optimisation(Settings):
     steps: PositiveInt
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
     lr: PositiveFloat
     momentum: float = Field(0.9, gt=0, lt=1)
-    """Nesterov's for SGD, and the first beta for Adam."""
+    """Nesterov's for SGD and Muon, and the first beta for Adam."""
     weight_decay: float = Field(5e-4, ge=0)
     """Decoupled for Adam. Biases and norms have none."""
+    muon_rate: PositiveFloat = 0.2
+    """For `muon`: the share of `lr` at which the backbone's convolutions learn."""
+    muon_decay: float = Field(0.02, ge=0)
+    """For `muon`: their weight decay, which is decoupled."""
     clip: PositiveFloat | None = None
     """The largest norm of the gradient."""
     schedule: Literal["cosine", "step", "plateau"] = "cosine"
@@ -27,10 +32,17 @@ class Optimisation(Settings):
     """For `step`: the shares of the steps after which the rate falls."""
     patience: PositiveInt = 7
     """For `plateau`: the validation rounds without gain after which the rate falls."""
-    decay: float | None = Field(None, gt=0, le=1)
-    """What a fall multiplies the rate by. If unset, 0.1 for `step` and 0.9 for `plateau`."""
+    decay: _Factor | tuple[_Factor, ...] | None = None
+    """What a fall multiplies the rate by, or what each does. If unset, 0.1 or 0.9 by schedule."""
     validations: PositiveInt = 5
     """Rounds, evenly spaced. The last follows the last step."""
+
+    @model_validator(mode="after")
+    def _check_decays(self) -> Self:
+        listed = isinstance(self.decay, tuple) and len(self.decay) != len(self.milestones)
+        if listed and self.schedule == "step":
+            raise ValueError("decay lists another number of falls than milestones does")
+        return self
 
     def rate(self, step: int, accuracies: list[float]) -> float:
         """The rate at `step`, counted from 0, given the validation rounds so far."""
@@ -43,6 +55,8 @@ class Optimisation(Settings):
             falls = sum(step >= share * self.steps for share in self.milestones)
         else:
             falls = _plateaus(accuracies, self.patience)
+        if isinstance(self.decay, tuple):
+            return self.lr * rising * math.prod(self.decay[:falls])
         return self.lr * rising * (self.decay or _USUAL_DECAY[self.schedule]) ** falls
 
     def validates_after(self, steps_done: int) -> bool:

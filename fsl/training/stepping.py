@@ -11,6 +11,7 @@ from fsl.data.feed import Batch
 from fsl.hardware import Hardware
 from fsl.records import Settings
 from fsl.team import Team
+from fsl.training.muon import Muon
 from fsl.training.objective import Objective
 from fsl.training.schedules import Optimisation
 
@@ -105,23 +106,30 @@ class _Graphed:
 def _optimizer(
     objective: Objective, settings: Optimisation, hardware: Hardware
 ) -> torch.optim.Optimizer:
-    factors = objective.method.rate_factors()
-    members: dict[tuple[float, bool], list[Tensor]] = {}
-    for name, parameter in objective.method.named_parameters():
+    factors = objective.rate_factors()
+    members: dict[tuple[float, float, bool], list[Tensor]] = {}
+    for name, parameter in objective.model.named_parameters():
+        part = name.partition(".")[0]
+        if settings.optimizer == "muon" and part == "backbone" and parameter.ndim > 1:
+            treatment = settings.muon_rate, settings.muon_decay, True
+        else:
+            treatment = factors.get(part, 1.0), settings.weight_decay * (parameter.ndim > 1), False
         if parameter.requires_grad:
-            factor = factors.get(name.partition(".")[0], 1.0)
-            members.setdefault((factor, parameter.ndim > 1), []).append(parameter)
+            members.setdefault(treatment, []).append(parameter)
     groups: list[dict[str, Any]] = [
         {
             "params": parameters,
             "factor": factor,
-            "weight_decay": settings.weight_decay if decays else 0.0,
+            "weight_decay": decay,
+            "orthogonal": orthogonal,
             # A number would be frozen into a CUDA graph.
             "lr": torch.zeros((), device=hardware.device) if hardware.is_gpu else 0.0,
         }
-        for (factor, decays), parameters in members.items()
+        for (factor, decay, orthogonal), parameters in members.items()
     ]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True, fused=True)
+    if settings.optimizer == "muon":
+        return Muon(groups, settings.momentum, hardware.dtype)
     betas = (settings.momentum, 0.999)
     return torch.optim.AdamW(groups, betas=betas, fused=True, capturable=hardware.is_gpu)

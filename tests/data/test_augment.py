@@ -50,6 +50,15 @@ def test_a_smaller_size_shows_the_whole_image():
     torch.testing.assert_close(smaller, functional.avg_pool2d(to_images(pixels), 2))
 
 
+def test_a_box_is_painted_at_its_chance_and_size():
+    pixels = torch.zeros(400, 16, 16, 3, dtype=torch.uint8)
+    painted = augment(Augmentation(box=0.5), pixels, size=64)[:, 0] > 0
+    areas = painted.float().mean((1, 2))
+    assert torch.equal(painted.sum((1, 2)), painted.any(1).sum(1) * painted.any(2).sum(1))
+    assert 0.43 < (areas > 0).float().mean() < 0.57
+    assert 0.015 < areas[areas > 0].min() < 0.04 and 0.35 < areas.max() < 0.42
+
+
 def test_colour_changes_differ_and_stay_in_range():
     images = augment(Augmentation(flip=False, shift=0, colour=0.5), one_image(20))
     assert images.min() >= 0 and images.max() <= 1

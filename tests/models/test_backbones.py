@@ -12,6 +12,7 @@ from fsl.models.backbones.conv4 import conv4
         ("conv4", (64, 5, 5), 112_832),
         ("conv4-pooled-twice", (64, 19, 19), 112_832),
         ("resnet12", (512, 6, 6), 8_037_696),
+        ("resnet12-wide", (640, 5, 5), 12_424_320),
     ],
 )
 def test_published_shapes_and_sizes(name, shape, parameters):

@@ -12,28 +12,27 @@ from fsl.data.pool import load_pool
 from fsl.errors import UsageError
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
-from fsl.models.methods import METHODS
 from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
 from fsl.storage import locate
 from fsl.team import Team
-from tests.helpers import flip_a_bit, run_job
+from tests.helpers import SMALL_MODELS, flip_a_bit, run_job
 
-NAMES = [settings.model_fields["method"].default for settings in METHODS]
-SMALL = {"forget-update": {"channel_vector": 4, "filter_size": 8}}
 CPU = Hardware(torch.device("cpu"), torch.float32)
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=SMALL_MODELS)
 def trained(request, glyphs, tmp_path_factory):
     name, still = request.param, {"flip": False, "shift": 0}
     stages = {"pretrain": {"kind": "classify", "steps": 120, "batch": 64, "lr": 0.1}}
     if name != "classifier":
-        stages["episodic"] = {"kind": "episodic", "steps": 150, "batch": 8, "queries": 1}
+        # Only a head that must learn to compare needs long.
+        steps = 150 if name == "forget-update" else 25
+        stages["episodic"] = {"kind": "episodic", "steps": steps, "batch": 8, "queries": 1}
         stages["episodic"] |= {"optimizer": "adam", "lr": 0.003}
     overrides = {
         "image_size": 32,
-        "test.episodes": 200,
-        "model": {"method": name, "width": 16, **SMALL.get(name, {})},
+        "test.episodes": 100,
+        "model": SMALL_MODELS[name],
         "stages": {
             key: stage | {"augment": still, "validations": 1} for key, stage in stages.items()
         },

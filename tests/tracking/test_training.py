@@ -9,7 +9,7 @@ from PIL import Image
 from fsl import api
 from fsl.data.feed import Feed
 from fsl.errors import FslError, UsageError
-from tests.helpers import TINY, write_classes
+from tests.helpers import EDGE_CONNECT, ERASING, TINY, write_classes
 
 pytestmark = pytest.mark.stack
 
@@ -122,6 +122,42 @@ def test_evaluate_repeats_the_test_score_by_folder_name_and_uri(client, patterns
         api.evaluate("runs:/absent/model", data=str(patterns.root))
 
 
+def artifacts(client, run_id, folder=None):
+    return {artifact.path for artifact in client.list_artifacts(run_id, folder)}
+
+
+def test_evaluate_reports_variances_and_logs_activation_maps(client, patterns):
+    report = train(patterns, overrides={"image_size": 32})
+    first = report.stages["pretrain"].output
+    scored = api.evaluate(report.name, data=str(patterns.root), episodes=50, against=first)
+    assert scored.against == report.baseline and scored.difference == report.gain
+    assert 0 < scored.variance.intra_class < scored.variance.inter_class < 1
+    metrics = client.get_run(scored.run_id).data.metrics
+    assert metrics["test_intra_class_variance"] == scored.variance.intra_class
+    assert metrics["test_against_inter_class_variance"] == scored.against_variance.inter_class
+    assert "activations.png" in artifacts(client, scored.run_id)
+
+
+def test_erase_makes_copies_that_a_training_then_reuses(client, patterns):
+    protonet = train(patterns, overrides={"image_size": 32})
+    options = {"data": str(patterns.root), "workers": 0}
+    erased = api.erase(protonet.name, k=4, overrides=EDGE_CONNECT, **options)
+    assert (erased.images, erased.k) == (240, 4) and 0.01 < erased.hole_share < 0.5
+    assert api.erase(protonet.name, k=2, overrides=EDGE_CONNECT, **options).shards == erased.shards
+    run = client.get_run(erased.run_id)
+    assert run.info.status == "FINISHED" and "erase.png" in artifacts(client, erased.run_id)
+    assert run.data.metrics["inpainter/val_hole_error"] > 0
+    inpainter = run.data.tags["fsl.stage.inpainter"]
+    assert "output/inpainter.safetensors" in artifacts(client, inpainter, "output")
+
+    csei = train(patterns, overrides=ERASING | EDGE_CONNECT)
+    assert [stage.reused for stage in csei.stages.values()] == [True, True, True, False]
+    assert csei.stages["erase"].output == erased.shards
+    assert "erase.png" in artifacts(client, csei.run_id)
+    with pytest.raises(UsageError, match="no classifier of base classes"):
+        api.erase(protonet.model, **options)
+
+
 def test_a_tied_head_refuses_another_way(client, patterns):
     report = train(patterns, overrides={"model.method": "forget-update", "model.channel_vector": 2})
     with pytest.raises(UsageError, match="tied to 5 classes"):
@@ -131,9 +167,11 @@ def test_a_tied_head_refuses_another_way(client, patterns):
 def test_shards_and_storage_in_a_bucket(client, bucket, patterns_folder, patterns):
     packed = api.pack(patterns_folder, f"{bucket}/patterns", shard_images=48)
     assert packed.fingerprint == patterns.fingerprint
-    remote = api.train(TINY, data=packed.dest, storage=f"{bucket}/state", workers=0)
+    options = {"data": packed.dest, "storage": f"{bucket}/state", "workers": 0}
+    remote = api.train(TINY, overrides=ERASING, **options)
     assert remote.model.startswith(f"{bucket}/state/")
-    assert remote.test == train(patterns).test
+    assert remote.test == train(patterns, overrides=ERASING).test
+    assert api.erase(remote.name, k=2, **options).shards == remote.stages["erase"].output
 
 
 def test_a_class_name_stays_text_in_the_picture(client, tmp_path):

@@ -10,19 +10,28 @@ import torch
 from torch import distributed
 
 from fsl.data.feed import Feed
+from fsl.data.pool import load_pool
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
-from fsl.models.methods import METHODS
 from fsl.models.saving import load_model
 from fsl.pipeline import job as job_module
-from fsl.pipeline.stages import Workshop
+from fsl.pipeline.model_stage import ModelTraining
+from fsl.pipeline.workshop import Workshop
 from fsl.team import Team
 from fsl.training.events import EventWriter
-from fsl.training.objective import Objective
+from fsl.training.objective import MethodObjective
 from fsl.training.stepping import Stepper
-from tests.helpers import make_job, pack_folder, work_until
+from tests.helpers import (
+    EDGE_CONNECT,
+    ERASING,
+    SMALL_MODELS,
+    erased_split,
+    make_job,
+    pack_folder,
+    work_until,
+)
 
-NAMES = [settings.model_fields["method"].default for settings in METHODS]
+NAMES = list(SMALL_MODELS)
 CPU = Hardware(torch.device("cpu"), torch.float32)
 PROTOCOL = Protocol(way=3, shot=1, queries=5, episodes=31)
 
@@ -33,7 +42,7 @@ def first_step(job, team, batch_of):
     shop = Workshop(
         job.recipe, job.splits["train"], job.splits["val"], CPU, team, EventWriter(None)
     )
-    objective = Objective(shop.starting_model(name, None), shop.plan(name))
+    objective = MethodObjective(ModelTraining(shop, name).starting_model(), shop.plan(name))
     batch = Feed(shop.train, objective.plan, shop.load, 10_000, CPU.device, batch_of)(0)
     Stepper(objective, job.recipe.stages[name], CPU, team, job.recipe.gpu)(batch, 0.0)
     return {name: parameter.grad for name, parameter in objective.named_parameters()}
@@ -47,14 +56,16 @@ def worker(folder, rank):
         jobs = pickle.load(file)
     seen = {name: first_step(jobs[name], team, team) for name in NAMES}
 
-    original, states = Workshop.run, []
+    original, states = Workshop.fit, []
 
-    def run(self, name, model, checkpoint):
-        progress = original(self, name, model, checkpoint)
-        states.append(model.state_dict())
-        return progress
+    def fit(self, name, objective, *rest):
+        fields = original(self, name, objective, *rest)
+        states.append(objective.model.state_dict())
+        return fields
 
-    Workshop.run = run
+    Workshop.fit = fit
+    job_module.work(jobs["erasing"])
+    seen["inpainter"], seen["erasing"] = states[-2:]
     job_module.work(jobs["alone"])
     seen["alone"] = states[-1]
     work_until(jobs["stopped"], 23)
@@ -77,10 +88,12 @@ def group(patterns_folder, tmp_path_factory):
         classify = {"stages": {"only": {"kind": "classify", "steps": 1, "batch": 8, "lr": 1}}}
         jobs = {
             name: make_job(
-                data, {"model.method": name} | (classify if name == "classifier" else {})
+                data,
+                {"image_size": 32, "model": model} | (classify if name == "classifier" else {}),
             )
-            for name in NAMES
+            for name, model in SMALL_MODELS.items()
         }
+        jobs["erasing"] = make_job(data, ERASING | EDGE_CONNECT | {"episodic.optimizer": "muon"})
         windows = {"pool_gb": 230 * 768e-9, "way": 3}
         jobs |= {n: make_job(data, windows, name=n, fresh=True) for n in ("alone", "stopped")}
     (folder / "jobs").write_bytes(pickle.dumps(jobs))
@@ -109,7 +122,16 @@ def test_the_gradient_is_the_mean_of_each_workers_batch_in_one_process(group, na
 
 def test_workers_hold_identical_weights_and_statistics(group):
     _, (first, second) = group
-    torch.testing.assert_close(first["alone"], second["alone"], rtol=0, atol=0)
+    for case in ("alone", "inpainter", "erasing"):
+        torch.testing.assert_close(first[case], second[case], rtol=0, atol=0)
+
+
+def test_two_workers_erase_every_shard_between_them(group):
+    job = group[0]["erasing"]
+    erased = erased_split(job, 3)
+    assert len(erased.shards) == len(job.splits["train"].shards) > 2
+    pool, originals = (load_pool(split, 32, CPU) for split in (erased, job.splits["train"]))
+    assert torch.equal(pool.items, originals.items) and (pool.labels == originals.labels).all()
 
 
 def test_two_workers_resume_to_the_same_weights(group):

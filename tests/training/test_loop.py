@@ -53,7 +53,7 @@ def test_the_best_validated_weights_are_kept_and_not_the_last(patterns, monkeypa
         original(self, *arguments)
 
         def validate():
-            seen.append({k: v.cpu().clone() for k, v in self.objective.method.state_dict().items()})
+            seen.append({k: v.cpu().clone() for k, v in self.objective.model.state_dict().items()})
             return Score(accuracy=next(accuracies), ci95=0, episodes=2)
 
         self.validate = validate

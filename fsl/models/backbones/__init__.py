@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from fsl.models.backbones.conv4 import conv4
-from fsl.models.backbones.resnet12 import resnet12
+from fsl.models.backbones.layers import NormalisedConvolution
+from fsl.models.backbones.resnet12 import resnet12, resnet12_wide
 
 BACKBONES: dict[str, Callable[[int], nn.Module]] = {
     "conv4": conv4,
     "conv4-pooled-twice": partial(conv4, pooled_twice=True),
     "resnet12": resnet12,
+    "resnet12-wide": resnet12_wide,
 }
 
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -23,6 +25,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    map_shape: torch.Size
 
     def __init__(self, name: str, width: int, image_size: int) -> None:
         super().__init__()
@@ -34,6 +37,17 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:
-        images = (images - self.mean) / self.deviation
-        maps: Tensor = self.layers(images.contiguous(memory_format=torch.channels_last))
+        maps: Tensor = self.layers(self._normalised(images))
         return maps
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """The maps after each activation or block, from fine to coarse."""
+        maps, levels = self._normalised(images), []
+        for layer in self.layers.children():
+            maps = layer(maps)
+            if not isinstance(layer, NormalisedConvolution | nn.MaxPool2d):
+                levels.append(maps)
+        return levels
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)

@@ -1,7 +1,7 @@
 """The interface of every method. B episodes, N classes, S support images, Q queries."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any
 
 import torch
 from pydantic import Field, field_validator
@@ -11,6 +11,7 @@ from torch.nn import functional
 from fsl.data.episodes import Episodes
 from fsl.errors import UsageError, suggest
 from fsl.models.backbones import BACKBONES, Backbone
+from fsl.models.precision import full_precision
 from fsl.records import Settings
 
 
@@ -28,10 +29,19 @@ class BackboneSettings(Settings):
 
 
 class MethodSettings(BackboneSettings):
-    tied_to_way: ClassVar[bool] = False
-    """Whether the head works only for the number of classes that it was built for."""
-
     method: str
+    mirror: bool = False
+    """Outside training, average each image's feature map with that of its mirror image."""
+
+    @property
+    def tied_to_way(self) -> bool:
+        """Whether the head works only for the number of classes that it was built for."""
+        return False
+
+    @property
+    def classifies(self) -> bool:
+        """Whether it trains a linear classifier of the base classes, which erasing needs."""
+        return False
 
 
 class Dimensions(Settings):
@@ -49,27 +59,42 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.settings, self.dimensions = settings, dimensions
         self.backbone = Backbone(settings.backbone, settings.width, dimensions.image_size)
+        self.linear: nn.Linear | None = None
+        """The classifier over base classes, if the method trains one."""
+
+    @property
+    def map_shape(self) -> torch.Size:
+        """Of what `encode` makes of an image."""
+        return self.backbone.map_shape
 
     def embed(self, images: Tensor) -> Tensor:
         """[images, 3, H, W] to [images, ...], with no knowledge of episodes."""
-        return self.project(self.backbone(images))
+        return self.project(self.encode(images))
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The backbone's part of `embed`, which gives [images, C, h, w] maps."""
+        maps: Tensor = self.backbone(images)
+        if self.settings.mirror and not self.backbone.training:
+            maps = (maps + self.backbone(images.flip(3)).flip(3)) / 2
+        return maps
 
     @abstractmethod
     def project(self, maps: Tensor) -> Tensor:
         """The part of `embed` after the backbone. A frozen backbone's maps enter here."""
 
-    def adapt(self, support: Tensor, labels: Tensor, way: int) -> Tensor:
+    def vectors(self, features: Tensor) -> Tensor:
+        """[images, D], for measuring how classes spread."""
+        return features.flatten(1)
+
+    def adapt(self, support: Tensor, labels: Tensor, way: int) -> Any:
         """The task, from [B, S, ...] features and their [B, S] labels. Here, the class means."""
-        members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
-        with full_precision(support):
-            shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
-            return (shares @ support.flatten(2)).view(len(support), way, *support.shape[2:])
+        return class_means(support, labels, way)
 
     @abstractmethod
-    def score(self, task: Tensor, queries: Tensor) -> Tensor:
+    def score(self, task: Any, queries: Tensor) -> Tensor:
         """[B, Q, N] logits for [B, Q, ...] features, each query on its own."""
 
-    def loss(self, task: Tensor, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
+    def loss(self, task: Any, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
         """The only place that sees the queries' labels: in the episode, and among base classes."""
         return functional.cross_entropy(self.score(task, queries).flatten(0, 1), labels.flatten())
 
@@ -83,7 +108,7 @@ class Method(nn.Module, ABC):
     def logits(self, features: Tensor, episodes: Episodes) -> Tensor:
         return self.score(*self._task_and_queries(features, episodes))
 
-    def _task_and_queries(self, features: Tensor, episodes: Episodes) -> tuple[Tensor, Tensor]:
+    def _task_and_queries(self, features: Tensor, episodes: Episodes) -> tuple[Any, Tensor]:
         def take(indices: Tensor) -> Tensor:
             taken = features.index_select(0, indices.flatten().to(features.device))
             return taken.to(indices.device).view(*indices.shape, *features.shape[1:])
@@ -91,6 +116,9 @@ class Method(nn.Module, ABC):
         way = episodes.classes.shape[1]
         task = self.adapt(take(episodes.support), episodes.support_labels, way)
         return task, take(episodes.queries)
+
+    def set_mirror(self, mirror: bool) -> None:
+        self.settings = self.settings.model_copy(update={"mirror": mirror})
 
     def check_way(self, way: int) -> None:
         built = self.dimensions.way
@@ -105,11 +133,8 @@ class Method(nn.Module, ABC):
         return {}
 
 
-def full_precision(like: Tensor) -> torch.autocast:
-    """bfloat16 has three digits: too few to rank similarities that are close."""
-    return torch.autocast(like.device.type, enabled=False)
-
-
-def widen(values: Tensor) -> Tensor:
-    """At least float32."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+def class_means(support: Tensor, labels: Tensor, way: int) -> Tensor:
+    members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
+    with full_precision(support):
+        shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
+        return (shares @ support.flatten(2)).view(len(support), way, *support.shape[2:])

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, widen
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
 from fsl.models.methods.protonet import cosine_logits
+from fsl.models.precision import full_precision, widen
 
 _SCALE = 10.0
 _CENTRE_MOMENTUM = 0.05
@@ -20,9 +21,14 @@ _CENTRE_MOMENTUM = 0.05
 class ClassifierSettings(MethodSettings):
     method: Literal["classifier"] = "classifier"
 
+    @property
+    def classifies(self) -> bool:
+        return True
+
 
 class Classifier(Method):
     centre: Tensor
+    linear: nn.Linear
 
     def __init__(self, settings: ClassifierSettings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
@@ -36,14 +42,15 @@ class Classifier(Method):
             self.centre.lerp_(vectors.detach().mean(0), _CENTRE_MOMENTUM)
         return vectors
 
+    def vectors(self, features: Tensor) -> Tensor:
+        return features - self.centre
+
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> Tensor:
-        return super().adapt(self._direction(support), labels, way)
+        return class_means(functional.normalize(self.vectors(support), dim=-1), labels, way)
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        return cosine_logits(task, self._direction(queries), _SCALE)
+        with full_precision(queries):
+            return cosine_logits(task, self.vectors(queries), _SCALE)
 
     def loss(self, task: Tensor, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.linear(queries.flatten(0, 1)), base_labels.flatten())
-
-    def _direction(self, vectors: Tensor) -> Tensor:
-        return functional.normalize(vectors - self.centre, dim=-1)

@@ -7,7 +7,7 @@ modules of gated causal convolutions read it, and a predictor turns the last ste
 
 import math
 from itertools import pairwise
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from pydantic import Field, PositiveInt
@@ -15,15 +15,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, widen
+from fsl.models.methods.base import Dimensions, Method, MethodSettings
+from fsl.models.precision import widen
 
 _SQUEEZE_HIDDEN = 128
 _PREDICTOR_HIDDEN = (256, 128)
 
 
 class ForgetUpdateSettings(MethodSettings):
-    tied_to_way: ClassVar[bool] = True
-
     method: Literal["forget-update"] = "forget-update"
     filter_size: PositiveInt | tuple[PositiveInt, PositiveInt] = 16
     """Features that a block adds, in each of the two modules. One number f means (f, 2f)."""
@@ -33,6 +32,10 @@ class ForgetUpdateSettings(MethodSettings):
     """At 0, twelve gates near one half shrink the input 4,000-fold, and nothing is learnt."""
     squeeze_rate: float = Field(0.1, ge=0)
     """The squeeze's share of the learning rate: the head needs its input to hold still."""
+
+    @property
+    def tied_to_way(self) -> bool:
+        return True
 
     @property
     def filter_sizes(self) -> tuple[int, int]:

@@ -1,8 +1,8 @@
-"""Run `fsl train`, and record its report with its wall time and memory.
+"""Run `fsl train`, `erase` or `evaluate`, and record its report with its wall time and memory.
 
 It starts from nothing, unless FSL_STORAGE holds stages that it can reuse.
 
-python -m benchmarks.accuracy RESULT_NAME RECIPE [the other arguments of fsl train]
+python -m benchmarks.command RESULT_NAME train RECIPE [the other arguments of fsl train]
 """
 
 import json
@@ -17,14 +17,14 @@ import psutil
 
 from benchmarks.common import RESULTS, record
 
-_REPORTED = ("fingerprint", "way", "shot", "test", "baseline", "gain", "cpu_seconds", "stages")
+_LOCAL = ("name", "run_id", "tracking_uri", "model", "shards", "output")
 
 
 def measure(name, arguments):
     with tempfile.TemporaryDirectory() as home:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
-            [sys.executable, "-m", "fsl", "train", *arguments, "--json"],
+            [sys.executable, "-m", "fsl", *arguments, "--json"],
             env=os.environ | {"FSL_HOME": home},
             stdout=subprocess.PIPE,
         )
@@ -37,9 +37,22 @@ def measure(name, arguments):
     if process.returncode:
         sys.exit(process.returncode)
     report = json.load(process.stdout)
-    shown = " ".join("DATA" if os.path.isdir(argument) else argument for argument in arguments)
-    result = {"command": f"fsl train {shown}", "minutes": minutes, "largest_process_gb": peak / 1e9}
-    record(RESULTS / f"{name}.json", result | {key: report[key] for key in _REPORTED})
+    result = {"minutes": minutes, "largest_process_gb": peak / 1e9}
+    command = " ".join(["fsl", *map(_shown, arguments)])
+    record(RESULTS / f"{name}.json", {"command": command} | result | _portable(report))
+
+
+def _shown(argument):
+    if not os.path.isdir(argument):
+        return argument
+    return "MODEL" if os.path.exists(f"{argument}/model.json") else "DATA"
+
+
+def _portable(report):
+    """Without what means something only on this machine."""
+    if not isinstance(report, dict):
+        return report
+    return {key: _portable(value) for key, value in report.items() if key not in _LOCAL}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,7 @@
+"""The functions that the command line, jobs and users call. Each imports only what it needs."""
+
+from fsl.api.evaluating import evaluate
+from fsl.api.packing import pack
+from fsl.api.running import erase, train
+
+__all__ = ["erase", "evaluate", "pack", "train"]

@@ -1,0 +1,47 @@
+"""From what the user typed to a place on storage."""
+
+import os
+
+from fsl.errors import UsageError
+from fsl.home import home
+from fsl.storage import Location, locate
+
+
+def find_storage(uri: str | None) -> Location:
+    return locate(uri or os.environ.get("FSL_STORAGE") or home())
+
+
+def find_model(model: str, storage: Location) -> Location:
+    """A model folder, a run's name, or an MLflow URI."""
+    from fsl.models.saving import CARD
+    from fsl.pipeline.runs import Run
+
+    if model.startswith(("runs:/", "models:/")):
+        from fsl.tracking.store import Store
+
+        return Store().fetch_model(model)
+    if (locate(model) / CARD).read_if_present():
+        return locate(model)
+    run = Run.find(storage, model)
+    if run is None:
+        raise UsageError(
+            f"{model} is not a folder with a {CARD}, a run in {storage}, or an MLflow URI. "
+            "`fsl train` ends by printing its model's folder."
+        )
+    if not (run.model / CARD).read_if_present():
+        raise UsageError(f"The run {model} has not finished. Give its command again to resume it.")
+    return run.model
+
+
+def find_classifier(model: str, storage: Location) -> Location:
+    """The same, but of a run it is the last stage that has a classifier of the base classes."""
+    from fsl.models.saving import CARD, read_card
+    from fsl.pipeline.runs import Run
+
+    folder, run = find_model(model, storage), Run.find(storage, model)
+    if run and folder == run.model and (result := run.result()):
+        for stage in reversed(result.stages.values()):
+            output = storage / stage.output
+            if (output / CARD).read_if_present() and read_card(output).model.classifies:
+                return output
+    return folder

@@ -1,0 +1,1 @@
+"""Erased copies of base images: activation maps, masks, inpainters, and their shards."""

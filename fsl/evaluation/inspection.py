@@ -1,0 +1,50 @@
+"""What a model's features are like: how classes spread, and where in an image they respond."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fsl.data.augment import to_images
+from fsl.data.manifest import Split
+from fsl.data.pool import Pool, pixels_of
+from fsl.evaluation.sheets import Row, Sheet, Tile, one_of_each_class
+from fsl.hardware import Hardware
+from fsl.models.methods.base import Method
+from fsl.reports import Variance
+
+_IMAGES = 10
+
+
+@torch.no_grad()
+def variance(model: Method, features: Pool, hardware: Hardware) -> Variance:
+    """Of vectors of length 1, so that models compare. Every class counts the same."""
+    vectors = features.transformed(lambda f: functional.normalize(model.vectors(f)), hardware).items
+    labels = torch.from_numpy(features.labels).to(vectors.device).unique(return_inverse=True)[1]
+    sizes: Tensor = labels.bincount()[:, None]
+
+    def by_class(values: Tensor) -> Tensor:
+        return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, labels, values) / sizes
+
+    means = by_class(vectors)
+    within = by_class(vectors.norm(dim=1, keepdim=True).square())[:, 0] - means.square().sum(1)
+    between = (means - means.mean(0)).square().sum(1)
+    return Variance(intra_class=float(within.mean()), inter_class=float(between.mean()))
+
+
+@torch.no_grad()
+def activation_sheet(models: dict[str, Method], split: Split, hardware: Hardware) -> Sheet:
+    """New classes have no weights, so a position's activation is the length of its features."""
+    samples = one_of_each_class(split, _IMAGES)
+    shown = pixels_of(samples, next(iter(models.values())).dimensions.image_size).numpy()
+    rows = [Row(name="image", tiles=[*map(Tile.of, shown)])]
+    for name, model in models.items():
+        pixels = pixels_of(samples, model.dimensions.image_size).to(hardware.device)
+        maps = unit_range(model.backbone(to_images(pixels)).norm(dim=1))
+        rows.append(Row(name=name, tiles=[*map(Tile.of, shown, maps)]))
+    return Sheet(columns=[split.classes[sample.label] for sample in samples], rows=rows)
+
+
+def unit_range(maps: Tensor) -> Tensor:
+    """Each of [..., h, w] scaled by its own range. A constant map becomes 0."""
+    maps = maps - maps.amin((-2, -1), keepdim=True)
+    return maps / maps.amax((-2, -1), keepdim=True).clamp(min=1e-12)

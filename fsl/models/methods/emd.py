@@ -1,0 +1,123 @@
+"""DeepEMD (Zhang et al. 2020): two images are as alike as the best matching of their parts.
+
+The parts, or nodes, are the positions of the feature map, or separately encoded patches.
+"""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from fsl.data.augment import warp
+from fsl.models.methods.base import Dimensions
+from fsl.models.methods.prototypes import PrototypeMethod, PrototypeSettings, Task
+from fsl.models.precision import full_precision, widen
+from fsl.models.transport import transport
+
+_LEAST_WEIGHT = 1e-3
+_FIT_MOMENTUM = 0.9
+_CROP_SETS = 251
+_LEAST_AREA, _WIDEST_ASPECT = 0.08, 4 / 3
+
+
+class EmdSettings(PrototypeSettings):
+    scale: PositiveFloat = 12.5
+    fit_passes: NonNegativeInt = 100
+    """With several shots, evaluation fits the prototypes to the support in this many passes."""
+    fit_batch: PositiveInt = 4
+    fit_rate: PositiveFloat = 100.0
+
+
+class EmdFcnSettings(EmdSettings):
+    method: Literal["emd-fcn"] = "emd-fcn"
+
+
+class EmdSamplingSettings(EmdSettings):
+    method: Literal["emd-sampling"] = "emd-sampling"
+    patches: PositiveInt = 9
+    patch_size: PositiveInt | None = None
+    """The side that a patch is resized to. If unset, the image's."""
+
+
+class Emd(PrototypeMethod):
+    settings: EmdSettings
+
+    def adapt(self, support: Tensor, labels: Tensor, way: int) -> Task:
+        task = super().adapt(support, labels, way)
+        # No gradient passes through the fit, so training keeps the class means.
+        if self.training or support.shape[1] == way:
+            return task
+        with torch.enable_grad(), full_precision(support):
+            fitted = self._fit(task.prototypes, task.modulated(support).detach(), labels)
+        return task._replace(prototypes=fitted)
+
+    def compare(self, prototypes: Tensor, queries: Tensor) -> Tensor:
+        prototypes, queries = prototypes.flatten(2, 3), queries.flatten(2, 3)
+        cosines = torch.einsum("bqic,bnjc->bqnij", _directions(queries), _directions(prototypes))
+        with torch.no_grad():
+            supply, demand = _weights(queries, prototypes), _weights(prototypes, queries)
+            flows = transport(1 - cosines, supply, demand.transpose(1, 2))
+        return self.settings.scale * (cosines * flows).sum((-2, -1))
+
+    def _fit(self, means: Tensor, support: Tensor, labels: Tensor) -> Tensor:
+        """The paper's structured fully connected layer: SGD on the support's cross-entropy."""
+        settings, prototypes = self.settings, means.detach().clone().requires_grad_()
+        optimizer = torch.optim.SGD([prototypes], settings.fit_rate, _FIT_MOMENTUM, _FIT_MOMENTUM)
+        # The same shuffles for every episode, so that the task is a function of its support.
+        generator = torch.Generator().manual_seed(0)
+        for _ in range(settings.fit_passes):
+            order = torch.randperm(support.shape[1], generator=generator).to(support.device)
+            for batch in order.split(settings.fit_batch):
+                logits = self.compare(prototypes, support[:, batch])
+                losses = functional.cross_entropy(logits.mT, labels[:, batch], reduction="none")
+                optimizer.zero_grad()
+                losses.mean(1).sum().backward()
+                optimizer.step()
+        return prototypes.detach()
+
+
+def _directions(nodes: Tensor) -> Tensor:
+    return functional.normalize(nodes - nodes.mean(-1, keepdim=True), dim=-1)
+
+
+def _weights(side: Tensor, other: Tensor) -> Tensor:
+    """[B, A, O, I]: a node of [B, A, I, C] counts as far as it agrees with the other's mean."""
+    weights = torch.einsum("baic,boc->baoi", side, other.mean(2)).relu() + _LEAST_WEIGHT
+    return weights / weights.sum(-1, keepdim=True)
+
+
+class EmdSampling(Emd):
+    settings: EmdSamplingSettings
+    crops: Tensor
+
+    def __init__(self, settings: EmdSamplingSettings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        self.register_buffer("crops", _random_crops(_CROP_SETS, settings.patches))
+
+    @property
+    def map_shape(self) -> torch.Size:
+        return torch.Size([self.backbone.map_shape[0], self.settings.patches, 1])
+
+    def encode(self, images: Tensor) -> Tensor:
+        """An image's own pixels choose its crops, so the same image always gives the same nodes."""
+        checksums = (images * 255).round().long().sum((1, 2, 3))
+        crops = self.crops[checksums % len(self.crops)]
+        size = self.settings.patch_size or images.shape[-1]
+        patches = warp(images, crops, size).flatten(0, 1)
+        nodes = widen(super().encode(patches)).mean((2, 3))
+        return nodes.view(len(images), -1, 1, nodes.shape[-1]).permute(0, 3, 1, 2)
+
+
+def _random_crops(sets: int, patches: int) -> Tensor:
+    """[sets, patches, 2, 3] maps for `warp`: random resized crops, half of them mirrored."""
+    noise = torch.rand(5, sets, patches, generator=torch.Generator().manual_seed(0))
+    side = (_LEAST_AREA + (1 - _LEAST_AREA) * noise[0]).sqrt()
+    stretch, x, y, mirror = 2 * noise[1:] - 1
+    stretch = (stretch * math.log(_WIDEST_ASPECT) / 2).exp()
+    width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
+    zero = torch.zeros_like(side)
+    columns = [width.copysign(mirror), zero, x * (1 - width), zero, height, y * (1 - height)]
+    return torch.stack(columns, dim=-1).view(sets, patches, 2, 3)

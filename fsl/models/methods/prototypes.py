@@ -1,0 +1,118 @@
+"""What the methods on class means share: modulation, and the global loss over base classes.
+
+Their features are maps, [..., h, w, C].
+"""
+
+from abc import abstractmethod
+from typing import Literal, NamedTuple
+
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
+from fsl.models.modulation import Modulation
+from fsl.models.precision import full_precision, widen
+
+
+class PrototypeSettings(MethodSettings):
+    modulation: Literal["none", "both", "spatial", "channel"] = "none"
+    modulation_form: Literal["averaged", "concatenated"] = "averaged"
+    """How the classes enter the channel branch. Concatenating them is the paper's way."""
+    global_weight: float = Field(1.0, ge=0)
+    """Of the loss that classifies each position of a query among all base classes."""
+    way_weight: PositiveFloat = 0.5
+    """Of the loss among the episode's classes."""
+
+    @property
+    def classifies(self) -> bool:
+        return self.global_weight > 0
+
+    @property
+    def modulates_channels(self) -> bool:
+        return self.modulation in ("both", "channel")
+
+    @property
+    def tied_to_way(self) -> bool:
+        return self.modulates_channels and self.modulation_form == "concatenated"
+
+
+class Task(NamedTuple):
+    prototypes: Tensor
+    """[B, N, h, w, C]."""
+    query_gain: Tensor | None
+    """[B, 1, 1, 1, C]."""
+
+    def modulated(self, queries: Tensor) -> Tensor:
+        return queries if self.query_gain is None else queries * self.query_gain
+
+
+class PrototypeMethod(Method):
+    settings: PrototypeSettings
+    spatial_gain_divisor = 1.0
+
+    def __init__(self, settings: PrototypeSettings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        channels, _, columns = self.map_shape
+        if settings.classifies:
+            self.linear = nn.Linear(channels, dimensions.base_classes)
+        self.modulation = None
+        if settings.modulation != "none":
+            self.modulation = Modulation(
+                channels,
+                spatial=settings.modulation != "channel",
+                channel=settings.modulates_channels,
+                concatenated_way=dimensions.way if settings.tied_to_way else None,
+                # A list of patches has no neighbours.
+                kernel=3 if columns > 1 else 1,
+            )
+
+    def project(self, maps: Tensor) -> Tensor:
+        return widen(maps).permute(0, 2, 3, 1)
+
+    def vectors(self, features: Tensor) -> Tensor:
+        return features.mean((1, 2))
+
+    def adapt(self, support: Tensor, labels: Tensor, way: int) -> Task:
+        prototypes = class_means(support, labels, way)
+        if self.modulation is None:
+            return Task(prototypes, None)
+        of_positions, of_channels = self.modulation(prototypes)
+        if of_positions is not None:
+            prototypes = prototypes * (of_positions / self.spatial_gain_divisor)
+        return Task(prototypes if of_channels is None else prototypes * of_channels, of_channels)
+
+    @abstractmethod
+    def compare(self, prototypes: Tensor, queries: Tensor) -> Tensor:
+        """[B, Q, N] logits for [B, N, h, w, C] prototypes and [B, Q, h, w, C] queries."""
+
+    def compare_in_training(
+        self, prototypes: Tensor, queries: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """[B, Q, N] logits, or [B, Q, N, h·w]; and any attention on the queries, [B, Q, N, h·w]."""
+        return self.compare(prototypes, queries), None
+
+    def score(self, task: Task, queries: Tensor) -> Tensor:
+        with full_precision(queries):
+            return self.compare(task.prototypes, task.modulated(queries))
+
+    def loss(self, task: Task, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
+        queries = task.modulated(queries)
+        with full_precision(queries):
+            logits, attention = self.compare_in_training(task.prototypes, queries)
+            loss = self.settings.way_weight * _cross_entropy(logits, labels)
+            if self.linear is None:
+                return loss
+            positions = queries.flatten(2, 3)
+            if attention is not None:
+                of_true_class = attention.take_along_dim(labels.clamp(0)[..., None, None], dim=2)
+                positions = positions * of_true_class.mT
+            base_logits = self.linear(positions).mT
+            return loss + self.settings.global_weight * _cross_entropy(base_logits, base_labels)
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Of [B, Q, classes] logits, or of each position of [B, Q, classes, positions]."""
+    by_position = logits.view(*logits.shape[:3], -1).mT
+    targets = labels[..., None].expand(by_position.shape[:3])
+    return functional.cross_entropy(by_position.flatten(0, 2), targets.flatten())

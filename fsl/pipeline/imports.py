@@ -1,0 +1,83 @@
+"""The user's models and ONNX files: checked, and copied to where every worker can read them."""
+
+import hashlib
+from collections.abc import Callable
+
+from fsl.data.manifest import Split
+from fsl.erasing.inpainters import OnnxInpainter
+from fsl.errors import UsageError
+from fsl.models.backbones import Backbone
+from fsl.models.methods.base import BackboneSettings
+from fsl.models.saving import import_model, load_model, read_card
+from fsl.pipeline.recipe import Recipe
+from fsl.pipeline.stage_settings import EraseStage, ModelStage
+from fsl.storage import Location, locate
+
+
+def import_inputs(
+    recipe: Recipe, train: Split, storage: Location, find_model: Callable[[str], Location]
+) -> tuple[dict[str, Location], dict[str, str]]:
+    """The copies, by the names that the recipe gives them, and their checksums."""
+    copies, checksums = {}, {}
+    for name, stage in recipe.stages.items():
+        start = recipe.start_of(name)
+        network: BackboneSettings = recipe.model
+        classes = len(train.classes)
+        if start and start not in recipe.stages:
+            folder = find_model(start)
+            model = load_model(folder)
+            network, classes = model.settings, model.dimensions.base_classes
+            if isinstance(stage, ModelStage):
+                _check_same_backbone(folder, network, recipe.model)
+            elif not model.settings.classifies:
+                raise UsageError(
+                    f"{folder} has no classifier of base classes to give activation maps. "
+                    "Use the model of a classify stage, or one that has the global loss."
+                )
+            copies[start] = import_model(folder, storage)
+            checksums[f"{name}_start"] = read_card(copies[start]).weights_sha256
+        if isinstance(stage, EraseStage):
+            _check_maps(name, stage, network, classes, recipe.image_size)
+            if file := stage.onnx_file:
+                content = _read_inpainter(locate(file), recipe.image_size)
+                checksums[f"{name}_inpainter"] = sha256 = hashlib.sha256(content).hexdigest()
+                copies[file] = storage / f"imports/{sha256[:20]}.onnx"
+                copies[file].write(content)
+    return copies, checksums
+
+
+def _check_same_backbone(
+    folder: Location, theirs: BackboneSettings, ours: BackboneSettings
+) -> None:
+    if (theirs.backbone, theirs.width) != (ours.backbone, ours.width):
+        raise UsageError(
+            f"{folder} has another backbone than the recipe. To start from it, set "
+            f"model.backbone={theirs.backbone} model.width={theirs.width}."
+        )
+
+
+def _check_maps(
+    name: str, stage: EraseStage, network: BackboneSettings, classes: int, size: int
+) -> None:
+    if stage.k > classes:
+        raise UsageError(
+            f"Each copy hides one of the classifier's classes, and it has {classes}. "
+            f"Lower {name}.k from {stage.k}."
+        )
+    try:
+        has_places = Backbone(network.backbone, network.width, size).map_shape[1] > 1
+    except RuntimeError:
+        has_places = False
+    if not has_places:
+        raise UsageError(
+            f"At {size} px, {network.backbone} makes no activation map of several positions, so "
+            "no hole could be cut. Raise image_size."
+        )
+
+
+def _read_inpainter(file: Location, size: int) -> bytes:
+    content = file.read_if_present()
+    if content is None:
+        raise UsageError(f"The inpainter {file} does not exist.")
+    OnnxInpainter(content, file).check(size)
+    return content

@@ -1,0 +1,133 @@
+"""What the stages on one worker share: images in memory, batches, and the way into the loop."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from fsl.data.feed import BatchPlan, Feed
+from fsl.data.holes import most_bytes_per_image
+from fsl.data.manifest import Split
+from fsl.data.pool import Pool, load_pool
+from fsl.evaluation.scoring import share_of
+from fsl.hardware import Hardware
+from fsl.pipeline.recipe import Recipe
+from fsl.pipeline.stage_settings import EpisodicStage, InpainterStage
+from fsl.reports import Score
+from fsl.storage import Location
+from fsl.team import Team
+from fsl.training.events import EventWriter
+from fsl.training.loop import Loop
+from fsl.training.objective import Objective
+from fsl.training.stepping import GpuSettings
+
+
+@dataclass
+class Workshop:
+    """It has no test split, so no stage can see one."""
+
+    recipe: Recipe
+    train: Split
+    val: Split
+    hardware: Hardware
+    team: Team
+    events: EventWriter
+    _kept: tuple[Split, Pool] | None = field(default=None, init=False)
+    """The last stage's pool, if that was a whole split."""
+
+    @cached_property
+    def validation_split(self) -> Split:
+        return self.val.sample(self.recipe.validation.images, self.recipe.way, self.recipe.shot)
+
+    @cached_property
+    def validation_pixels(self) -> Pool:
+        return self.load(share_of(self.validation_split, self.team))
+
+    def load(self, split: Split) -> Pool:
+        return load_pool(split, self.recipe.image_size, self.hardware)
+
+    def plan(self, name: str) -> BatchPlan:
+        recipe = self.recipe
+        stage, shape = recipe.training_stages[name], recipe.shape_of(name)
+        rotates = isinstance(stage, EpisodicStage) and stage.rotate_roles
+        # Erasing moves no other stage's seed, so a control without it meets the same episodes.
+        position = list(recipe.model_stages).index(name) if name in recipe.model_stages else 0
+        return BatchPlan(
+            shape=shape,
+            episodes=stage.batch,
+            rotations=shape.shot + shape.queries if rotates else 1,
+            augmentation=stage.augment,
+            image_size=stage.image_size or recipe.image_size,
+            steps=stage.steps,
+            seed=int(np.random.SeedSequence([recipe.seed, position]).generate_state(1)[0]),
+            copies=recipe.copies_of(name),
+        )
+
+    @contextmanager
+    def seeded(self, name: str) -> Iterator[None]:
+        """For building a stage's network, with the same weights on every worker."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.plan(name).seed)
+            yield
+
+    def training_inputs(self, name: str) -> dict[str, Any]:
+        """What every training stage's output depends on, besides the code and its start."""
+        recipe = self.recipe
+        resolved_elsewhere = {"start", "head", "erased", "k", "copies", "queries"}
+        return {
+            "stage": recipe.stages[name].model_dump(mode="json", exclude=resolved_elsewhere),
+            "episode": vars(recipe.shape_of(name)),
+            "seed": self.plan(name).seed,
+            **recipe.model_dump(include={"image_size", "precision", "pool_gb"}),
+            "shards": {"train": self.train.checksums, "val": self.validation_split.checksums},
+        }
+
+    def feed(self, objective: Objective, split: Split, feature_bytes: int = 0) -> Feed:
+        size = self.recipe.image_size
+        image_bytes = 3 * size**2 + most_bytes_per_image(split, size) + feature_bytes
+        capacity = int(self.recipe.pool_gb * 1e9 / image_bytes)
+        if self._kept and (self._kept[0] != split or split.images > capacity):
+            self._kept = None
+
+        def load(part: Split) -> Pool:
+            if part is not split:
+                return objective.pool_of(self.load(part), self.hardware)
+            self._kept = self._kept or (split, self.load(split))
+            return objective.pool_of(self._kept[1], self.hardware)
+
+        return Feed(split, objective.plan, load, capacity, self.hardware.device, self.team)
+
+    def fit(
+        self,
+        name: str,
+        objective: Objective,
+        feed: Feed,
+        validate: Callable[[], Score] | None,
+        checkpoint: Location,
+    ) -> dict[str, Any]:
+        """Train the objective's model. Returns fields of the stage's record."""
+        stage = self.recipe.training_stages[name]
+        # Finding edges waits for the CPU, which neither a graph nor the compiler can hold.
+        gpu = GpuSettings() if isinstance(stage, InpainterStage) else self.recipe.gpu
+        progress = Loop(
+            name,
+            objective,
+            feed,
+            stage,
+            validate,
+            checkpoint,
+            self.events,
+            self.hardware,
+            self.team,
+            gpu,
+        ).run()
+        images = progress.step * objective.plan.images_per_step
+        return {
+            "validation": progress.best if validate else None,
+            "images_per_second": images / progress.step_seconds,
+            "cpu_seconds": progress.cpu_seconds,
+        }
