@@ -38,9 +38,15 @@ def canny(greys: Tensor, known: Tensor) -> Tensor:
     return torch.from_numpy(np.stack(found)[:, None]).to(known) * known
 
 
+class _InstanceNorm(nn.GroupNorm):
+    """Two changes of layout cost less than torch's channels-last kernel on narrow maps."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.contiguous()).contiguous(memory_format=torch.channels_last)
+
+
 def _normalised(convolution: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    # Instance norm, by the layer that has a channels-last kernel.
-    return [convolution, nn.GroupNorm(convolution.out_channels, convolution.out_channels)]
+    return [convolution, _InstanceNorm(convolution.out_channels, convolution.out_channels)]
 
 
 class _DilatedBlock(nn.Module):

@@ -12,7 +12,7 @@ stages:
   pretrain:
     kind: episodic
     head: {method: protonet, features: pooled, scale: 15, global_weight: 1}
-    steps: 13000
+    steps: 6500
     batch: 2
     way: 14
     shot: 5
@@ -22,9 +22,9 @@ stages:
     augment: {min_side: 0.6, shift: 0.03, colour: 0.35}
     optimizer: muon
     lr: 0.14
-    muon_decay: 0.05
+    muon_decay: 0.09
     warmup: 0.02
-    validations: 4
+    validations: 2
   erase:
     kind: erase
   episodic:
