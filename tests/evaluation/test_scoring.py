@@ -20,7 +20,7 @@ def test_accuracies_equal_a_loop_over_episodes_and_queries():
     protocol = Protocol(way=4, shot=2, queries=5, episodes=40)
     settings = ProtoNetSettings(distance="euclidean")
     model = build(settings, Dimensions(image_size=16, way=4, base_classes=2))
-    pool = Pool(torch.from_numpy(features), labels)
+    pool = Pool(torch.from_numpy(features)[:, None, None], labels)
     fast = score_features(model, pool, protocol, Hardware.detect(), Team())
 
     episodes = Sampler(labels, protocol.shape).draw(np.random.default_rng(0), 40).episodes(2)

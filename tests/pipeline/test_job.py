@@ -126,9 +126,12 @@ def test_an_altered_shard_stops_training_by_name(patterns_folder, tmp_path):
 
 @pytest.mark.parametrize("name", shipped())
 def test_every_shipped_recipe_takes_a_step(name, patterns):
-    stages = resolve(name, {}).recipe.stages
-    overrides = {"image_size": 16, "model.width": 8, "validation.episodes": 2}
-    for stage in stages:
-        overrides |= {f"{stage}.steps": 1, f"{stage}.batch": 2, f"{stage}.image_size": None}
-    job, _ = run_job(patterns, overrides, name, test=False)
-    assert [point.stage for point in metrics_of(job)] == list(stages)
+    recipe = resolve(name, {}).recipe
+    overrides = {"image_size": 32, "model.width": 8, "validation": {"episodes": 2, "images": 1}}
+    overrides |= {f"model.{key}": 16 for key in ("patch_size",) if hasattr(recipe.model, key)}
+    smallest = {"steps": 1, "batch": 2, "image_size": None, "queries": 1, "width": 2, "k": 2}
+    for stage, settings in recipe.stages.items():
+        overrides |= {f"{stage}.{k}": v for k, v in smallest.items() if getattr(settings, k, None)}
+    job, result = run_job(patterns, overrides, name, test=False)
+    assert list(result.stages) == list(recipe.stages)
+    assert [point.stage for point in metrics_of(job)] == list(recipe.training_stages)

@@ -29,6 +29,22 @@ def test_a_kind_addresses_its_last_stage_even_if_yaml_shares_it(tmp_path):
     assert (stages["a"].lr, stages["b"].lr) == (1, 2)
 
 
+def test_a_file_extends_a_shipped_recipe_and_null_removes(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "extends: csei-can\nshot: 5\nstages: {erase: null, episodic: {copies: null, lr: 0.5}}\n"
+    )
+    mine, parent = recipe(str(tmp_path / "mine.yaml")), recipe("csei-can")
+    assert (mine.shot, mine.model, list(mine.stages)) == (5, parent.model, ["pretrain", "episodic"])
+    changes = {"copies": None, "lr": 0.5}
+    assert mine.stages["episodic"] == parent.stages["episodic"].model_copy(update=changes)
+
+
+def test_erase_keys_add_the_stages_that_they_need():
+    assert list(recipe("protonet", "erase.k=2").stages) == ["pretrain", "erase", "episodic"]
+    stages = recipe("forget-update", "erase.inpainter=edge-connect").stages
+    assert list(stages) == ["pretrain", "inpainter", "erase", "metric", "episodic"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -21,6 +21,14 @@ def test_step():
     assert [settings.rate(step, []) for step in (49, 50, 75)] == pytest.approx([2, 0.2, 0.02])
 
 
+def test_each_fall_may_have_its_own_factor():
+    fields = {"steps": 100, "lr": 1, "warmup": 0, "schedule": "step", "milestones": (0.5, 0.75)}
+    settings = Optimisation(**fields, decay=(0.06, 0.2))
+    assert [settings.rate(step, []) for step in (49, 50, 75)] == pytest.approx([1, 0.06, 0.012])
+    with pytest.raises(ValueError, match="another number of falls"):
+        Optimisation(**fields, decay=(0.1,))
+
+
 def test_plateau_falls_a_tenth_after_seven_rounds_without_gain():
     settings = Optimisation(steps=100, lr=1, warmup=0, schedule="plateau")
     histories = [[0.5] * 7, [0.5] * 8, [0.5] * 7 + [0.6] * 7, [0.5] + [0.4] * 14]

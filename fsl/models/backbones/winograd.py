@@ -68,7 +68,7 @@ def _both_ways(rows: tuple[tuple[float, ...], ...], dtype: torch.dtype) -> Tenso
 def _chunks(maps: Tensor) -> tuple[Tensor, ...]:
     """[n, H, W, C] views."""
     tiles = math.ceil(maps.shape[2] / _STEP) * math.ceil(maps.shape[3] / _STEP)
-    return maps.permute(0, 2, 3, 1).split(max(1, _TILES_PER_CHUNK // tiles))
+    return torch.split(maps.permute(0, 2, 3, 1), max(1, _TILES_PER_CHUNK // tiles))
 
 
 def _tiles(padded: Tensor, side: int) -> Tensor:
