@@ -3,13 +3,19 @@ PYTHON ?= $(if $(shell command -v python3.11),python3.11,python3)
 BIN := .venv/bin
 SYNC := $(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python
 
-.PHONY: demo test lint ui benchmark install
+.PHONY: demo test test-cluster cluster lint ui benchmark install
 
 demo: install
 	$(BIN)/fsl train glyphs
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-cluster: install
+	$(BIN)/pytest -m slow
+
+cluster: install
+	@exec $(BIN)/python infra/rehearsal.py
 
 lint: install
 	$(BIN)/ruff check .

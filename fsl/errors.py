@@ -16,6 +16,14 @@ class UsageError(FslError):
     exit_status = 2
 
 
+class StorageError(UsageError):
+    """A bucket is out of reach, or refuses a request."""
+
+
+class DivergedError(FslError):
+    """The settings make the loss or the weights NaN, so trying again would not help."""
+
+
 def suggest(typed: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else lists them all."""
     names = sorted(valid)

@@ -15,5 +15,8 @@ class Listener:
     def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
         """What is being done now, and how far it has come."""
 
+    def table(self, rows: list[dict[str, str]]) -> None:
+        """How a search's trials stand now. Every row has the same keys."""
+
 
 LOG = Listener()

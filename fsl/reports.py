@@ -1,8 +1,18 @@
 """What the commands return, and print with --json."""
 
+import json
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from fsl.records import Settings
+
+
+def shown(value: Any) -> str:
+    """A parameter's value, briefly."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 class Score(Settings):
@@ -18,6 +28,15 @@ class Score(Settings):
         count = len(per_episode)
         interval = 1.96 * per_episode.std(ddof=1) / count**0.5
         return cls(accuracy=per_episode.mean(), ci95=interval, episodes=count)
+
+    @classmethod
+    def mean(cls, by_seed: Sequence["Score"]) -> "Score":
+        """Of models on the same episodes, whose mean interval is no narrower than the true one."""
+        return cls(
+            accuracy=fmean(score.accuracy for score in by_seed),
+            ci95=fmean(score.ci95 for score in by_seed),
+            episodes=by_seed[0].episodes,
+        )
 
     def __str__(self) -> str:
         return f"{self.accuracy:.2%} ± {self.ci95:.2%}"
@@ -107,3 +126,37 @@ class EraseReport(Settings):
     """Of an image's area, on average."""
     cpu_seconds: float
     stages: dict[str, StageReport]
+
+
+class TrialReport(Settings):
+    """Its scores are means over the search's seeds."""
+
+    number: int
+    run_id: str
+    params: dict[str, Any]
+    state: str
+    length: float
+    """The share of the full training at which it was last validated."""
+    validation: Score | None
+    rescored: Score | None
+    """On fresh validation episodes. Only the leaders have it."""
+    test: Score | None
+    test_by_seed: list[float]
+    error: str | None
+
+
+class BestReport(TrialReport):
+    model: str
+    """Of the first seed."""
+    recipe: str
+    """A file for `fsl train`."""
+
+
+class TuneReport(Settings):
+    name: str
+    run_id: str
+    tracking_uri: str
+    fingerprint: str
+    trials: list[TrialReport]
+    """The best first."""
+    best: BestReport

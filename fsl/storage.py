@@ -2,15 +2,19 @@
 
 import functools
 import os
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fsl.errors import UsageError
+from fsl.errors import FslError, StorageError, UsageError
+
+_ATTEMPTS = 6
+_RAY_WORKING_DIRECTORIES = "/runtime_resources/working_dir_files/"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,17 @@ def locate(uri: str | os.PathLike[str]) -> Location:
     return DiskLocation(str(Path(text).expanduser().resolve()))
 
 
+def locate_output(uri: str | os.PathLike[str]) -> Location:
+    """The same, for what must outlive the command."""
+    location = locate(uri)
+    if _RAY_WORKING_DIRECTORIES in location.uri:
+        raise UsageError(
+            f"{uri} is in the job's working directory, which Ray deletes afterwards. "
+            "Give an s3:// URI, or an absolute path on a shared file system."
+        )
+    return location
+
+
 class DiskLocation(Location):
     @property
     def path(self) -> Path:
@@ -90,9 +105,16 @@ class DiskLocation(Location):
 
 class BucketLocation(Location):
     def read(self) -> bytes:
+        from botocore.exceptions import BotoCoreError
+
         with self._request() as (client, bucket, key):
-            content: bytes = client.get_object(Bucket=bucket, Key=key)["Body"].read()
-            return content
+            # boto3 retries a request that fails, but not a body that breaks off.
+            for attempt in range(_ATTEMPTS - 1):
+                body = client.get_object(Bucket=bucket, Key=key)["Body"]
+                with suppress(BotoCoreError):
+                    return bytes(body.read())
+                time.sleep(0.1 * 2**attempt)
+            return bytes(client.get_object(Bucket=bucket, Key=key)["Body"].read())
 
     def write(self, content: bytes) -> None:
         with self._request() as (client, bucket, key):
@@ -121,10 +143,14 @@ class BucketLocation(Location):
             if code == "NoSuchKey":
                 raise FileNotFoundError(self.uri) from error
             if code == "NoSuchBucket":
-                raise UsageError(f"The bucket {bucket} does not exist. Create it first.") from error
-            raise UsageError(f"S3 refused {self}: {error}. Check your permissions.") from error
+                raise StorageError(
+                    f"The bucket {bucket} does not exist. Create it first."
+                ) from error
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                raise FslError(f"S3 keeps failing for {self}: {error}. Try again later.") from error
+            raise StorageError(f"S3 refused {self}: {error}. Check your permissions.") from error
         except BotoCoreError as error:
-            raise UsageError(
+            raise StorageError(
                 f"Cannot reach {self}: {error}. Check your AWS credentials and AWS_ENDPOINT_URL."
             ) from error
 
@@ -134,4 +160,5 @@ def _s3_client() -> Any:
     import boto3
     from botocore.config import Config
 
-    return boto3.Session().client("s3", config=Config(retries={"mode": "standard"}))
+    retries = {"mode": "standard", "total_max_attempts": _ATTEMPTS}
+    return boto3.Session().client("s3", config=Config(retries=retries))

@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -14,6 +15,8 @@ for name in (
     "RAY_ADDRESS",
     "MLFLOW_TRACKING_URI",
     "FSL_STORAGE",
+    "FSL_NODES",
+    "MLFLOW_DEFAULT_ARTIFACT_ROOT",
     "AWS_PROFILE",
     "AWS_SESSION_TOKEN",
 ):
@@ -86,3 +89,22 @@ def bucket():
     boto3.client("s3").create_bucket(Bucket="images")
     yield "s3://images"
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{file}").search_experiments()
+    return file
+
+
+@pytest.fixture
+def client(empty_store, home):
+    """A copy, because creating a store takes seconds."""
+    from fsl.tracking.store import Store
+
+    home.mkdir()
+    shutil.copy(empty_store, home)
+    return Store().client

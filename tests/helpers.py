@@ -21,6 +21,7 @@ from fsl.storage import locate
 from fsl.training.events import EventReader, Metrics
 
 TINY = str(Path(__file__).with_name("tiny.yaml"))
+TINY_SEARCH = str(Path(__file__).with_name("tiny-search.yaml"))
 ERASING = {"image_size": 32, "erase.k": 3, "episodic.steps": 6}
 EDGE_CONNECT = {"erase.inpainter": "edge-connect", "inpainter.width": 2, "inpainter.steps": 4}
 

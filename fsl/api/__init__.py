@@ -3,5 +3,6 @@
 from fsl.api.evaluating import evaluate
 from fsl.api.packing import pack
 from fsl.api.running import erase, train
+from fsl.api.tuning import tune
 
-__all__ = ["erase", "evaluate", "pack", "train"]
+__all__ = ["erase", "evaluate", "pack", "train", "tune"]

@@ -4,11 +4,11 @@ import os
 
 from fsl.errors import UsageError
 from fsl.home import home
-from fsl.storage import Location, locate
+from fsl.storage import Location, locate, locate_output
 
 
 def find_storage(uri: str | None) -> Location:
-    return locate(uri or os.environ.get("FSL_STORAGE") or home())
+    return locate_output(uri or os.environ.get("FSL_STORAGE") or home())
 
 
 def find_model(model: str, storage: Location) -> Location:

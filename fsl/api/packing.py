@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fsl.listener import LOG, Listener
 from fsl.reports import PackReport, SplitReport
-from fsl.storage import locate
+from fsl.storage import locate_output
 
 
 def pack(
@@ -21,7 +21,7 @@ def pack(
     from fsl.pipeline.datasets import pack_source
 
     settings = PackSettings(shorter_side=size, shard_images=shard_images, skip_bad=skip_bad)
-    dataset = pack_source(Path(source).expanduser(), locate(dest), settings, listener)
+    dataset = pack_source(Path(source).expanduser(), locate_output(dest), settings, listener)
     splits = [dataset.split(name) for name in dataset.manifest.splits]
     return PackReport(
         dest=str(dataset.root),

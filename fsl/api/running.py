@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fsl.api.finding import find_classifier, find_model, find_storage
-from fsl.errors import UsageError
 from fsl.listener import LOG, Listener
 from fsl.reports import EraseReport, StageReport, TrainReport
 
@@ -36,11 +35,7 @@ def train(
     from fsl.pipeline.resolving import resolve
 
     root, request = find_storage(storage), resolve(recipe, overrides or {})
-    if (last_stage := request.recipe.last_stage) not in request.recipe.model_stages:
-        raise UsageError(
-            f"{recipe} ends with {last_stage}, which trains no model. Add an episodic stage, or "
-            "use `fsl erase`."
-        )
+    request.check_trains_a_model()
     checked = plan(
         request,
         root,
@@ -52,7 +47,7 @@ def train(
         find_model=partial(find_model, storage=root),
     )
     job, result, shared = _run(checked, workers, name, fresh, listener)
-    last = result.stages[last_stage]
+    last = result.stages[job.recipe.last_stage]
     assert last.validation
     return TrainReport(
         **shared,
@@ -123,12 +118,12 @@ def _run(
         cluster = None
         if workers != 0:
             from fsl.cluster.runtime import find_cluster
-            from fsl.cluster.train import train_on
+            from fsl.cluster.train import Trainer
 
-            cluster = stack.enter_context(find_cluster())
+            cluster = stack.enter_context(find_cluster(workers, listener))
             most_useful = most_useful_workers(checked.recipe, checked.splits["train"])
-            workers = workers or cluster.default_workers(most_useful)
-            cluster.check_room(workers)
+            workers = workers or cluster.capacity.default_workers(most_useful)
+            cluster.capacity.check_room(workers)
         listener.activity("opening MLflow")
         store = Store()
         job = stack.enter_context(checked.job(workers, name, fresh, listener))
@@ -140,7 +135,9 @@ def _run(
             if job.is_finished():
                 listener.note(f"{job.run.name} has finished. Completing its MLflow run.")
             elif cluster:
-                train_on(cluster, job, workers, listener)
+                reach = stack.enter_context(cluster.started(job.landmarks()))
+                seats = cluster.capacity.seats(workers)
+                Trainer(cluster.capacity, seats, reach).train(job, listener)
             else:
                 work(job)
 

@@ -3,7 +3,8 @@
 import json
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -25,9 +26,7 @@ Storage = Annotated[
         help="Where stages, checkpoints and models go. Default: FSL_STORAGE, else FSL_HOME.",
     ),
 ]
-Workers = Annotated[
-    int | None, Option(min=0, help="Default: one per GPU, else one. 0 runs without Ray.")
-]
+_WORKERS_HELP = "Default: one per GPU, else one. 0 runs without Ray."
 Name = Annotated[str | None, Option(help="Default: from the recipe, settings and data.")]
 Budget = Annotated[float, Option(help="Multiplies the length of every training stage.")]
 Fresh = Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")]
@@ -56,46 +55,68 @@ def pack(
     show(json.dumps(report.model_dump()) if as_json else of_pack(report))
 
 
-@app.command()
-def train(
-    recipe: Annotated[str, Argument(help="A name from `fsl recipes`, or a YAML file.")],
-    overrides: Annotated[
-        list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="Such as shot=5 episodic.lr=0.01."),
-    ] = None,
-    data: Annotated[str | None, Option(metavar="URI", help=_DATA_HELP)] = None,
-    eval_data: Annotated[
-        str | None, Option(metavar="URI", help="Validate and test on this data set instead.")
-    ] = None,
-    storage: Storage = None,
-    workers: Workers = None,
-    name: Name = None,
-    budget: Budget = 1.0,
-    fresh: Fresh = False,
-    no_test: Annotated[bool, Option("--no-test", help="Leave the test split unopened.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Train a recipe and score it. The same command again resumes it."""
-    from fsl import api
-    from fsl.cli.summaries import of_train
-    from fsl.cli.terminal import show, terminal
-    from fsl.pipeline.catalogue import parse_overrides
+def _training_command(command: Literal["train", "tune"]) -> Callable[..., None]:
+    """The two take the same options."""
+    metavar, source, workers_help = {
+        "train": ("RECIPE", "A name from `fsl recipes`", _WORKERS_HELP),
+        "tune": (
+            "SEARCH",
+            "glyphs, forget-update or csei",
+            "For each trial. Default: 1. 0 runs without Ray.",
+        ),
+    }[command]
 
-    with terminal() as listener:
-        report = api.train(
-            recipe,
-            data=data,
-            eval_data=eval_data,
-            storage=storage,
-            workers=workers,
-            name=name,
-            budget=budget,
-            fresh=fresh,
-            test=not no_test,
-            overrides=parse_overrides(overrides or []),
-            listener=listener,
-        )
-    show(json.dumps(report.model_dump()) if as_json else of_train(report))
+    def run(
+        name_or_file: Annotated[str, Argument(metavar=metavar, help=f"{source}, or a YAML file.")],
+        overrides: Annotated[
+            list[str] | None,
+            Argument(metavar="[KEY=VALUE]...", help="Such as shot=5 episodic.lr=0.01."),
+        ] = None,
+        data: Annotated[str | None, Option(metavar="URI", help=_DATA_HELP)] = None,
+        eval_data: Annotated[
+            str | None, Option(metavar="URI", help="Validate and test on this data set instead.")
+        ] = None,
+        storage: Storage = None,
+        workers: Annotated[int | None, Option(min=0, help=workers_help)] = None,
+        name: Name = None,
+        budget: Budget = 1.0,
+        fresh: Fresh = False,
+        no_test: Annotated[
+            bool, Option("--no-test", help="Leave the test split unopened.")
+        ] = False,
+        as_json: Json = False,
+    ) -> None:
+        from fsl import api
+        from fsl.cli.summaries import of_train, of_tune
+        from fsl.cli.terminal import show, terminal
+        from fsl.pipeline.catalogue import parse_overrides
+
+        with terminal() as listener:
+            report = getattr(api, command)(
+                name_or_file,
+                data=data,
+                eval_data=eval_data,
+                storage=storage,
+                workers=workers,
+                name=name,
+                budget=budget,
+                fresh=fresh,
+                test=not no_test,
+                overrides=parse_overrides(overrides or []),
+                listener=listener,
+            )
+        summary = of_train if command == "train" else of_tune
+        show(json.dumps(report.model_dump()) if as_json else summary(report))
+
+    return run
+
+
+app.command("train", help="Train a recipe and score it. The same command again resumes it.")(
+    _training_command("train")
+)
+app.command("tune", help="Search a recipe's settings. The same command again resumes it.")(
+    _training_command("tune")
+)
 
 
 @app.command()
@@ -152,7 +173,7 @@ def erase(
         Option(metavar="NAME", help="telea (the default), zero, edge-connect, or an ONNX file."),
     ] = None,
     storage: Storage = None,
-    workers: Workers = None,
+    workers: Annotated[int | None, Option(min=0, help=_WORKERS_HELP)] = None,
     name: Name = None,
     budget: Budget = 1.0,
     fresh: Fresh = False,

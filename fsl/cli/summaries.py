@@ -1,6 +1,15 @@
 """A command's result, in a few lines."""
 
-from fsl.reports import EraseReport, EvaluateReport, PackReport, Score, TrainReport, Variance
+from fsl.reports import (
+    EraseReport,
+    EvaluateReport,
+    PackReport,
+    Score,
+    TrainReport,
+    TuneReport,
+    Variance,
+    shown,
+)
 
 
 def of_pack(report: PackReport) -> str:
@@ -27,6 +36,24 @@ def of_train(report: TrainReport) -> str:
     return _table(rows | _run(report))
 
 
+def of_tune(report: TuneReport) -> str:
+    best, trials = report.best, report.trials
+    rows = [["trial", *best.params, "length", "validation", "rescored", "test", "state"]]
+    for trial in trials:
+        scores = (str(score or "") for score in (trial.validation, trial.rescored, trial.test))
+        values = map(shown, trial.params.values())
+        rows.append([str(trial.number), *values, f"{trial.length:.0%}", *scores, trial.state])
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    facts = {"Best": f"trial {best.number}, on data {report.fingerprint[:12]}"}
+    if score := best.test or best.rescored or best.validation:
+        split = "Test" if best.test else "Validation"
+        facts[split] = f"{score} ({score.episodes:,} episodes)"
+    facts |= {"Model": best.model, "Recipe": best.recipe}
+    return "\n".join([*lines, "", _table(facts | _run(report))])
+
+
 def of_erase(report: EraseReport) -> str:
     copies = (
         f"{report.k} of each of {report.images:,} images, with holes of {report.hole_share:.0%}"
@@ -34,7 +61,7 @@ def of_erase(report: EraseReport) -> str:
     return _table({"Copies": copies, "Shards": report.shards} | _run(report))
 
 
-def _run(report: TrainReport | EraseReport) -> dict[str, str]:
+def _run(report: TrainReport | TuneReport | EraseReport) -> dict[str, str]:
     return {"Run": f"{report.name} ({report.run_id}). See it with: fsl ui"}
 
 

@@ -3,12 +3,14 @@
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
+from rich.table import Column, Table
+from rich.text import Text
 
 from fsl.listener import Listener
 
@@ -28,10 +30,29 @@ def show(text: str) -> None:
     print(printable(text), flush=True)
 
 
+class _Display(Progress):
+    """The bar, under a search's table."""
+
+    rows: Sequence[dict[str, str]] = ()
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        if rows := self.rows:
+            columns = [key for key in rows[0] if any(row[key] for row in rows)]
+            table = Table(*(Column(Text(printable(key))) for key in columns), box=None)
+            # Rows that do not fit the screen could not be drawn over. The running ones are kept.
+            ended = [row for row in rows if row["state"] in ("finished", "stopped", "failed")]
+            hidden = ended[max(0, self.console.height - 4 - len(rows) + len(ended)) :]
+            for row in rows:
+                if row not in hidden:
+                    table.add_row(*(Text(printable(row[key])) for key in columns))
+            yield table
+        yield from super().get_renderables()
+
+
 class _Terminal(Listener):
     """A bar on a terminal. In a log, such as a Ray job's, a line now and then."""
 
-    def __init__(self, bar: Progress) -> None:
+    def __init__(self, bar: _Display) -> None:
         self._bar, self._task = bar, bar.add_task("", total=None, left="")
         self._text, self._first, self._started, self._last_line = "", 0, 0.0, 0.0
 
@@ -39,6 +60,9 @@ class _Terminal(Listener):
         self._bar.console.print(
             printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True
         )
+
+    def table(self, rows: list[dict[str, str]]) -> None:
+        self._bar.rows = rows
 
     def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
         now, left = time.monotonic(), ""
@@ -65,7 +89,7 @@ def terminal() -> Iterator[Listener]:
         TaskProgressColumn(),
         TextColumn("{task.fields[left]}"),
     )
-    bar = Progress(
+    bar = _Display(
         *columns,
         console=console,
         transient=True,

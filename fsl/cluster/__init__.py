@@ -1,4 +1,4 @@
-"""Ray: the local runtime and Ray Train. Nothing else imports ray."""
+"""Ray: the local runtime, Ray Train and Ray Tune. Nothing else imports ray."""
 
 import os
 import sys
@@ -19,3 +19,12 @@ if not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules:
         # One machine is never drained, and the watcher's process takes seconds to start.
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
     )
+
+os.environ.update(
+    # Tune would take over Ctrl-C, and return as if the search had finished.
+    TUNE_DISABLE_SIGINT_HANDLER="1",
+    # The ledger and MLflow are the record.
+    TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+    # The newer reporter prints to stdout even when told to be silent.
+    RAY_AIR_NEW_OUTPUT="0",
+)

@@ -4,52 +4,47 @@ import logging
 import os
 import secrets
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import joblib
+import psutil
 import ray
 import torch
 
+from fsl.cluster.capacity import Capacity, Nodes, Seats, declared_capacity
+from fsl.cluster.reach import Reach
 from fsl.errors import UsageError
+from fsl.listener import Listener
+from fsl.storage import Location
 
 # Data never passes through the object store, for which Ray would reserve a third of the memory.
 _OBJECT_STORE_BYTES = 100_000_000
+_SECONDS_BETWEEN_LOOKS = 2
 
 
 @dataclass(frozen=True)
 class Cluster:
-    cpus_by_node: list[int]
-    gpus: int
+    capacity: Capacity
     is_local: bool
 
-    def default_workers(self, most_useful: int) -> int:
-        return max(1, min(self.gpus, most_useful))
-
-    def has_room(self, workers: int) -> bool:
-        return workers <= (self.gpus or sum(self.cpus_by_node))
-
-    def check_room(self, workers: int) -> None:
-        """One machine cannot grow, and Ray would wait for it for ever."""
-        if self.is_local and not self.has_room(workers):
-            have = f"{self.gpus} GPU(s)" if self.gpus else f"{self.cpus_by_node[0]} CPU core(s)"
-            raise UsageError(f"Cannot run {workers} workers on {have}. Lower --workers.")
-
-    def cpus_per_worker(self, workers: int) -> int:
-        """As many as still let every worker fit on some node. A GPU's worker needs one."""
-        sizes = range(1, 2 if self.gpus else max(self.cpus_by_node) + 1)
-        fitting = (n for n in sizes if sum(cpus // n for cpus in self.cpus_by_node) >= workers)
-        return max(fitting, default=1)
+    @contextmanager
+    def started(self, landmarks: Iterable[Location]) -> Iterator[Reach]:
+        """Refuses a cluster in which some node cannot read those files."""
+        if self.is_local:
+            with self._local_ray() as environment:
+                yield Reach.of([], environment)
+        else:
+            reach = Reach.of(landmarks, {})
+            reach.check_nodes()
+            yield reach
 
     @contextmanager
-    def started(self) -> Iterator[dict[str, str]]:
+    def _local_ray(self) -> Iterator[dict[str, str]]:
         """Yields the environment variables that workers need."""
-        if not self.is_local:
-            yield {}
-            return
         with TemporaryDirectory(prefix="fsl-ray-") as ray_home:
             # Unless its HOME has this file, Ray's head asks cloud metadata addresses where it is.
             Path(ray_home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -60,8 +55,8 @@ class Cluster:
                 try:
                     _init(
                         address="local",
-                        num_cpus=self.cpus_by_node[0],
-                        num_gpus=self.gpus,
+                        num_cpus=self.capacity.nodes[0].cpus,
+                        num_gpus=self.capacity.gpus,
                         include_dashboard=False,
                         object_store_memory=_OBJECT_STORE_BYTES,
                     )
@@ -73,11 +68,13 @@ class Cluster:
 
 
 @contextmanager
-def find_cluster() -> Iterator[Cluster]:
+def find_cluster(workers: int | None, listener: Listener) -> Iterator[Cluster]:
     """Connects to the cluster at RAY_ADDRESS, which a Ray job has. A local one starts later."""
     connects = bool(os.environ.get("RAY_ADDRESS")) and not ray.is_initialized()
     if not connects and not ray.is_initialized():
-        yield Cluster([joblib.cpu_count()], torch.cuda.device_count(), is_local=True)
+        cpus, memory = joblib.cpu_count(), psutil.virtual_memory().available
+        machine = Nodes(cpus=cpus, gpus=torch.cuda.device_count(), memory=memory)
+        yield Cluster(Capacity([machine], remedy="", is_limit=True), is_local=True)
         return
     try:
         if connects:
@@ -86,12 +83,52 @@ def find_cluster() -> Iterator[Cluster]:
         address = os.environ["RAY_ADDRESS"]
         raise UsageError(f"No Ray cluster answers at {address}. Unset RAY_ADDRESS.") from error
     try:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = sum(int(node.get("GPU", 0)) for node in nodes)
-        yield Cluster([int(node.get("CPU", 0)) for node in nodes], gpus, is_local=False)
+        yield Cluster(_capacity(workers or 1, listener), is_local=False)
     finally:
         if connects:
             ray.shutdown()
+
+
+def _capacity(workers: int, listener: Listener) -> Capacity:
+    if declared := declared_capacity(ray.get_runtime_context().gcs_address):
+        return declared
+    if (present := present_capacity()).room():
+        return present
+    # A head that takes no training is sure to expect nodes. They are taken to be like the first.
+    wait_for(Seats(1, 1, 0), listener)
+    nodes = [kind.model_copy(update={"count": workers}) for kind in present_capacity().nodes]
+    return Capacity(nodes, is_limit=True)
+
+
+def present_capacity() -> Capacity:
+    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return Capacity(
+        [
+            Nodes(
+                cpus=int(has.get("CPU", 0)),
+                gpus=int(has.get("GPU", 0)),
+                memory=int(has.get("memory", 0)) or None,
+            )
+            for has in alive
+        ]
+    )
+
+
+def wait_for(seats: Seats, listener: Listener, give_up: Callable[[], bool] = bool) -> bool:
+    """Until the seats are free. Asking for them is also what makes an autoscaler add nodes."""
+    group = ray.util.placement_group([seats.resources] * seats.workers)
+    try:
+        if group.wait(_SECONDS_BETWEEN_LOOKS):
+            return True
+        if present_capacity().room(cpus=seats.cpus) < seats.workers:
+            listener.note(f"Waiting for nodes to join, to run {seats.workers} worker(s).")
+        listener.activity(f"waiting for room for {seats.workers} worker(s)")
+        while not group.wait(_SECONDS_BETWEEN_LOOKS):
+            if give_up():
+                return False
+        return True
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 def _init(**options: object) -> None:

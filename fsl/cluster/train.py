@@ -2,55 +2,103 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import Future
+from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
-from fsl.cluster.runtime import Cluster
+from fsl.cluster.capacity import Capacity, Seats
+from fsl.cluster.reach import Reach
+from fsl.cluster.runtime import present_capacity, wait_for
 from fsl.errors import FslError
 from fsl.hardware import WORKER_ENVIRONMENT
 from fsl.listener import Listener
 from fsl.pipeline.job import Job, work
 
+RESTARTS = 3
+"""In a row. Workers that have lasted for a while start the count anew."""
 
-def train_on(cluster: Cluster, job: Job, workers: int, listener: Listener) -> None:
-    if not cluster.has_room(workers):
-        listener.note(f"The cluster is too small for {workers} workers. Waiting for nodes to join.")
-    listener.activity(f"starting {workers} Ray Train worker(s)")
-    cpus = cluster.cpus_per_worker(workers)
-    logging.getLogger("ray.train").setLevel(logging.ERROR)
-    # Checkpoints are ours and lie on the run's storage, so Ray's own folder holds nothing of value.
-    with (
-        cluster.started() as environment,
-        TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-    ):
-        trainer = TorchTrainer(
-            _work,
-            train_loop_config={"job": job, "threads": cpus},
-            scaling_config=ScalingConfig(
-                num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": cpus}
-            ),
-            # Ray declares the type of its older RunConfig.
-            run_config=RunConfig(  # type: ignore[call-arg]
-                name=job.run.name,
-                storage_path=scratch,
-                worker_runtime_env={"env_vars": WORKER_ENVIRONMENT | environment},
-            ),
-        )
-        try:
-            _fit_interruptibly(trainer)
-        except WorkerGroupError as error:
-            # One worker's failure makes its peers fail too. Report the one that is the cause.
-            causes = (
-                e for e in error.worker_failures.values() if isinstance(e, FslError | OSError)
+_SECONDS_THAT_SHOW_HEALTH = 600
+_SECONDS_FOR_A_NODE_TO_RETURN = 30
+
+
+@dataclass(frozen=True)
+class Trainer:
+    capacity: Capacity
+    seats: Seats
+    reach: Reach
+
+    def wait(self, listener: Listener) -> None:
+        wait_for(self.seats, listener)
+
+    def train(self, job: Job, listener: Listener) -> None:
+        """Ray's own restarts would also repeat a damaged shard or a NaN, and tell nobody."""
+        seats, failures = self.seats, 0
+        self.wait(listener)
+        while True:
+            listener.activity(f"starting {seats.workers} Ray Train worker(s)")
+            started = time.monotonic()
+            try:
+                return self._fit(job, seats)
+            except WorkerGroupError as error:
+                # One worker's failure makes its peers fail too. Report the one that is the cause.
+                for cause in error.worker_failures.values():
+                    if isinstance(cause, FslError | OSError):
+                        raise cause from None
+                failures = 1 + failures * (time.monotonic() - started < _SECONDS_THAT_SHOW_HEALTH)
+                if failures > RESTARTS:
+                    raise FslError(f"The workers failed {failures} times. {error}") from None
+            listener.note("A worker was lost. Going on from the last checkpoint.")
+            seats = self._seats_after_failure(seats, listener)
+
+    def _seats_after_failure(self, seats: Seats, listener: Listener) -> Seats:
+        """The same, unless a node is gone and nothing will replace it."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_NODE_TO_RETURN
+
+        def has_shrunk() -> bool:
+            if self.capacity.is_limit or time.monotonic() < deadline:
+                return False
+            left = present_capacity()
+            return left.room() > 0 and left.room(cpus=seats.cpus) < seats.workers
+
+        while not wait_for(seats, listener, give_up=has_shrunk):
+            left = present_capacity()
+            # A number that divides the old one divides the batches too.
+            workers = max(
+                (n for n in range(1, left.room() + 1) if seats.workers % n == 0), default=1
             )
-            raise next(causes, FslError(str(error))) from None
+            seats = left.seats(workers)
+            listener.note(f"No node has replaced the lost one. Going on with {workers} worker(s).")
+        return seats
+
+    def _fit(self, job: Job, seats: Seats) -> None:
+        logging.getLogger("ray.train").setLevel(logging.ERROR)
+        # Checkpoints are ours and lie on the run's storage, so Ray's folder holds nothing of value.
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            trainer = TorchTrainer(
+                _work,
+                train_loop_config={"job": job, "threads": seats.cpus, "reach": self.reach},
+                scaling_config=ScalingConfig(
+                    num_workers=seats.workers,
+                    use_gpu=seats.gpus > 0,
+                    resources_per_worker=seats.resources,
+                ),
+                # Ray declares the type of its older RunConfig.
+                run_config=RunConfig(  # type: ignore[call-arg]
+                    name=job.run.name,
+                    storage_path=scratch,
+                    worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
+                ),
+            )
+            _fit_interruptibly(trainer)
 
 
 def _work(config: dict[str, Any]) -> None:
+    config["reach"].enter()
     work(config["job"], config["threads"])
 
 

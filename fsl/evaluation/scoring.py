@@ -25,6 +25,7 @@ class Protocol(Settings):
     shot: PositiveInt
     queries: PositiveInt
     episodes: int = Field(ge=2)
+    seed: int = 0
 
     @property
     def shape(self) -> EpisodeShape:
@@ -56,7 +57,7 @@ def score_features(
     """Each episode's accuracy, given this worker's share of the embedded images."""
     features = _gather(share, team)
     draw = Sampler(features.labels, protocol.shape).draw(
-        np.random.default_rng(0), protocol.episodes
+        np.random.default_rng(protocol.seed), protocol.episodes
     )
     episodes = draw.rows(team.share(protocol.episodes)).episodes(protocol.shot).to(hardware.device)
     values = _GPU_VALUES if hardware.is_gpu else _CPU_VALUES

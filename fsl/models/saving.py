@@ -32,9 +32,13 @@ def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
+def serialised(network: nn.Module) -> bytes:
+    return safetensors.torch.save(portable(network.state_dict()))
+
+
 def save_weights(network: nn.Module, file: Location) -> str:
     """Returns their SHA-256."""
-    weights = safetensors.torch.save(portable(network.state_dict()))
+    weights = serialised(network)
     file.write(weights)
     return hashlib.sha256(weights).hexdigest()
 
@@ -77,6 +81,10 @@ def load_model(folder: Location) -> Method:
 def import_model(source: Location, storage: Location) -> Location:
     """A copy under `storage`, in a folder that is named after its content."""
     copy = storage / f"imports/{digest(read_card(source))[:20]}"
-    for name in FILES:
-        (copy / name).write((source / name).read())
+    copy_model(source, copy)
     return copy
+
+
+def copy_model(source: Location, dest: Location) -> None:
+    for name in FILES:
+        (dest / name).write((source / name).read())

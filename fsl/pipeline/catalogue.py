@@ -1,5 +1,6 @@
 """The shipped recipes and the user's, as YAML. Light enough for `fsl recipes` to be instant."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 takes 1e-4 for text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d*\.?\d+[eE][-+]\d+$"), list("-+0123456789.")
+)
+
+
 def _parse_yaml(text: str | bytes, origin: object) -> Any:
     try:
         return yaml.load(text, _Loader)
@@ -41,26 +48,30 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def shipped() -> dict[str, Path]:
-    files = sorted(_SHIPPED.rglob("*.yaml"))
-    return {file.relative_to(_SHIPPED).with_suffix("").as_posix(): file for file in files}
+def shipped(folder: Path = _SHIPPED) -> dict[str, Path]:
+    files = sorted(folder.rglob("*.yaml"))
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+
+
+def read_fields(name_or_file: str, kind: str, folder: Path) -> dict[str, Any]:
+    """The user's file, or the one of that name in `folder`."""
+    file = shipped(folder).get(name_or_file, Path(name_or_file))
+    if not file.is_file():
+        hint = suggest(name_or_file, shipped(folder))
+        raise UsageError(f"{name_or_file} is neither a shipped {kind} nor a file. {hint}")
+    fields = _parse_yaml(file.read_bytes(), file)
+    if not isinstance(fields, dict):
+        raise UsageError(f"{file} is not a {kind}. There are some to start from in {folder}.")
+    return fields
 
 
 def read_recipe(name_or_file: str) -> dict[str, Any]:
-    file = shipped().get(name_or_file, Path(name_or_file))
-    if not file.is_file():
-        hint = suggest(name_or_file, shipped())
-        raise UsageError(f"{name_or_file} is neither a shipped recipe nor a file. {hint}")
-    fields = _parse_yaml(file.read_bytes(), file)
-    if not isinstance(fields, dict):
-        raise UsageError(
-            f"{file} is not a recipe. `fsl recipes protonet` prints one to start from."
-        )
+    fields = read_fields(name_or_file, "recipe", _SHIPPED)
     if (parent := fields.pop("extends", None)) is None:
         return fields
     if not isinstance(parent, str) or parent not in shipped():
         hint = suggest(str(parent), shipped())
-        raise UsageError(f"{file} extends {parent}, which is not a shipped recipe. {hint}")
+        raise UsageError(f"{name_or_file} extends {parent}, which is not a shipped recipe. {hint}")
     merged: dict[str, Any] = _merged(read_recipe(parent), fields)
     return merged
 

@@ -1,6 +1,7 @@
 """Fit a recipe to the data, the budget and the workers, or refuse it before any work starts."""
 
 import math
+from collections.abc import Collection
 
 import torch
 
@@ -109,12 +110,15 @@ def without_unused_stages(recipe: Recipe, notes: list[str]) -> Recipe:
     return recipe.model_copy(update={"stages": kept})
 
 
-def fit_to_budget(recipe: Recipe, budget: float) -> Recipe:
+def fit_to_budget(recipe: Recipe, budget: float, spared: Collection[str] = ()) -> Recipe:
     if not 0 < budget < math.inf:
         raise UsageError(f"--budget must be above 0, but is {budget}.")
     for name, stage in recipe.training_stages.items():
-        # Validation shrinks too, or it would be most of a short run.
-        validations = min(stage.validations, math.ceil(stage.validations * budget))
+        if name in spared:
+            continue
+        # Validation shrinks too, or it would be most of a short run. But plateaus count rounds.
+        share = 1 if stage.schedule == "plateau" else min(1, budget)
+        validations = math.ceil(stage.validations * share)
         steps = max(1, round(stage.steps * budget))
         recipe = recipe.with_stage(name, steps=steps, validations=validations)
     return recipe

@@ -16,6 +16,7 @@ from fsl.models.methods.emd import Emd
 from fsl.models.methods.protonet import ProtoNet, ProtoNetSettings
 from fsl.models.saving import FILES, load_model
 from fsl.pipeline.erase_stages import ErasedSet, Erasing, InpainterTraining
+from fsl.pipeline.kept import Pools
 from fsl.pipeline.model_stage import ModelTraining, save_trained
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.reuse import is_reused, reuse_or_make
@@ -37,27 +38,44 @@ class Job:
     """Without a test split, nothing is scored on test."""
     starts: dict[str, Location] = field(default_factory=dict)
     """The user's models and inpainters, by the names that the recipe gives them."""
+    rescore: bool = False
+    """Also score the model on episodes of the validation classes that no choice has seen."""
+    illustrate: bool = True
 
     def is_finished(self) -> bool:
         result = self.run.result()
-        return result is not None and (result.test is not None or "test" not in self.splits)
+        if result is None:
+            return False
+        return bool(
+            (result.test or "test" not in self.splits) and (result.rescored or not self.rescore)
+        )
+
+    def landmarks(self) -> list[Location]:
+        """A file in each place that a worker must reach."""
+        manifests = (split.root / MANIFEST for split in self.splits.values())
+        return [self.run.record_file, *dict.fromkeys(manifests)]
 
 
-def work(job: Job, threads: int | None = None) -> Result:
+def work(job: Job, threads: int | None = None, pools: Pools | None = None) -> Result:
     run, recipe, team = job.run, job.recipe, Team.current()
     hardware = Hardware.detect(recipe.precision, threads)
     events = EventWriter(run.events if team.leads else None)
-    shop = Workshop(recipe, job.splits["train"], job.splits["val"], hardware, team, events)
+    train, val = job.splits["train"], job.splits["val"]
+    shop = Workshop(recipe, train, val, hardware, team, events, pools or Pools())
 
     records, outputs = _run_stages(job, shop)
     reused = [name for name, record in records.items() if is_reused(run, record)]
-    result = Result(stages=records, reused=reused)
+    scores = {}
     if recipe.last_stage in recipe.model_stages:
         model = load_model(outputs[recipe.last_stage])
-        team.from_leader(lambda: _publish(run, shop, model))
+        team.from_leader(lambda: _publish(job, shop, model))
+        if job.rescore:
+            fresh = recipe.protocol(recipe.test.episodes).model_copy(update={"seed": 1})
+            scores["rescored"] = Score.of(evaluate(model, val, fresh, hardware, team))
         if "test" in job.splits:
             start = outputs.get(recipe.start_of(recipe.last_stage) or "")
-            result = result.model_copy(update=_test(shop, job.splits["test"], model, start))
+            scores |= _test(shop, job.splits["test"], model, start)
+    result = Result(stages=records, reused=reused, **scores)
     team.from_leader(lambda: result.store(run.result_file))
     return result
 
@@ -101,9 +119,11 @@ def _test(shop: Workshop, split: Split, model: Method, start: Location | None) -
     return {"test": Score.of(ours), "baseline": Score.of(theirs), "gain": Score.of(ours - theirs)}
 
 
-def _publish(run: Run, shop: Workshop, model: Method) -> None:
+def _publish(job: Job, shop: Workshop, model: Method) -> None:
     recipe = shop.recipe
-    save_trained(model, run.model, recipe)
+    save_trained(model, job.run.model, recipe)
+    if not job.illustrate:
+        return
     pixels = shop.load(shop.val.sample(1, recipe.way, recipe.shot))
     classes = example_episode(
         model, pixels, shop.val.classes, recipe.way, recipe.shot, shop.hardware

@@ -66,7 +66,7 @@ class ModelTraining:
     def make(self, output: Location, checkpoint: Location) -> dict[str, Any]:
         shop, hardware = self.shop, self.shop.hardware
         objective, feed = self.prepare()
-        validation = objective.pool_of(shop.validation_pixels, hardware)
+        validation = shop.validation_pool(objective)
         protocol = shop.recipe.protocol(shop.recipe.validation.episodes)
 
         def validate() -> Score:

@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from filelock import FileLock, Timeout
-
 from fsl.data.manifest import Dataset, Split
 from fsl.errors import UsageError
-from fsl.home import home
 from fsl.listener import Listener
 from fsl.pipeline.datasets import open_data
 from fsl.pipeline.fitting import fit_to_budget, fit_to_data, fit_to_workers, without_unused_stages
@@ -17,7 +14,6 @@ from fsl.pipeline.job import Job
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import Request
 from fsl.pipeline.runs import Run, choose_name, identify
-from fsl.records import digest
 from fsl.storage import Location, locate
 
 
@@ -32,23 +28,20 @@ class Plan:
     starts: dict[str, Location]
     fingerprints: dict[str, str]
 
-    @contextmanager
-    def job(self, workers: int, name: str | None, fresh: bool, listener: Listener) -> Iterator[Job]:
-        """Start or resume the run. No other process on this machine can until the block ends."""
+    def for_workers(self, workers: int, listener: Listener) -> Recipe:
         notes: list[str] = []
         recipe = fit_to_workers(self.recipe, max(1, workers), notes)
         for note in notes:
             listener.note(note)
+        return recipe
+
+    @contextmanager
+    def job(self, workers: int, name: str | None, fresh: bool, listener: Listener) -> Iterator[Job]:
+        recipe = self.for_workers(workers, listener)
         identity = identify(recipe, self.fingerprints)
         name = choose_name(name, self.recipe_name, identity)
-        try:
-            held = FileLock(home() / f"locks/run-{digest(str(self.storage), name)[:20]}").acquire(0)
-        except Timeout:
-            raise UsageError(f"{name} is already running. Wait, or give another --name.") from None
-        with held:
-            yield Job(
-                Run.open(self.storage, name, identity, fresh), recipe, self.splits, self.starts
-            )
+        with Run.held(self.storage, name, identity, fresh) as run:
+            yield Job(run, recipe, self.splits, self.starts)
 
 
 def plan(

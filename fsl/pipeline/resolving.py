@@ -34,6 +34,13 @@ class Request:
     asked: frozenset[str]
     """The keys that the user set. Unlike defaults, these are never adjusted to suit the data."""
 
+    def check_trains_a_model(self) -> None:
+        if (last_stage := self.recipe.last_stage) not in self.recipe.model_stages:
+            raise UsageError(
+                f"{self.name} ends with {last_stage}, which trains no model. Add an episodic "
+                "stage, or use `fsl erase`."
+            )
+
 
 def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:
     # Through JSON, so that parts which YAML anchors share are overridden separately.

@@ -12,14 +12,18 @@ import hashlib
 import re
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from pydantic import Field
 
 import fsl
 from fsl.errors import UsageError
+from fsl.home import home
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import flatten
 from fsl.records import Record, digest
@@ -31,6 +35,7 @@ _ENGINE = ("data/**/*.py", "erasing/*.py", "evaluation/*.py", "models/**/*.py", 
 _ENGINE_FILES = (
     "hardware.py",
     "team.py",
+    "pipeline/kept.py",
     "pipeline/recipe.py",
     "pipeline/*stage*.py",
     "pipeline/workshop.py",
@@ -59,6 +64,7 @@ class StageRecord(Record):
 class Result(Record):
     stages: dict[str, StageRecord]
     reused: list[str]
+    rescored: Score | None = None
     test: Score | None = None
     baseline: Score | None = None
     """Cosine prototypes on the backbone that the last stage started from, on the same episodes."""
@@ -87,20 +93,31 @@ class Run:
 
     @classmethod
     def find(cls, storage: Location, name: str) -> "Run | None":
-        record = (
-            RunRecord.load(storage / f"runs/{name}/run.json") if _NAME.fullmatch(name) else None
-        )
+        record = RunRecord.load(_record_file(storage, name)) if _NAME.fullmatch(name) else None
         return cls(storage, name, record) if record else None
 
     @classmethod
-    def open(cls, storage: Location, name: str, identity: dict[str, Any], fresh: bool) -> "Run":
-        """The run of this name, or a new one. A fresh attempt leaves earlier ones in place."""
+    @contextmanager
+    def held(
+        cls, storage: Location, name: str, identity: dict[str, Any], fresh: bool
+    ) -> Iterator["Run"]:
+        """Start or resume the run. No other process on this machine can until the block ends."""
+        try:
+            lock = FileLock(home() / f"locks/run-{digest(str(storage), name)[:20]}").acquire(0)
+        except Timeout:
+            raise UsageError(f"{name} is already running. Wait, or give another --name.") from None
+        with lock:
+            yield cls._open(storage, name, identity, fresh)
+
+    @classmethod
+    def _open(cls, storage: Location, name: str, identity: dict[str, Any], fresh: bool) -> "Run":
+        """A fresh attempt leaves earlier ones in place."""
         if not fresh and (run := cls.find(storage, name)):
             run._check_same(identity)
             return run
         attempt = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         record = RunRecord(attempt=attempt, identity=identity, code=code_hash(), fresh=fresh)
-        record.store(storage / f"runs/{name}/run.json")
+        record.store(_record_file(storage, name))
         return cls(storage, name, record)
 
     def _check_same(self, identity: dict[str, Any]) -> None:
@@ -115,6 +132,17 @@ class Run:
                 f"The run {self.name} exists with other settings:{''.join(differences)}\n"
                 "Choose another --name, or start anew with --fresh."
             )
+
+    def part(self, label: str) -> "Run":
+        """A run within this one. Its parts share stages, even if it reuses no others."""
+        own = self.record
+        code = digest(own.code, own.attempt) if own.fresh else own.code
+        record = RunRecord(attempt=f"{own.attempt}-{label}", identity={}, code=code, fresh=False)
+        return Run(self.storage, self.name, record)
+
+    @property
+    def record_file(self) -> Location:
+        return _record_file(self.storage, self.name)
 
     @property
     def folder(self) -> Location:
@@ -134,6 +162,10 @@ class Run:
 
     def result(self) -> Result | None:
         return Result.load(self.result_file)
+
+
+def _record_file(storage: Location, name: str) -> Location:
+    return storage / f"runs/{name}/run.json"
 
 
 def identify(recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any]:

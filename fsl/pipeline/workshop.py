@@ -15,6 +15,7 @@ from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
 from fsl.evaluation.scoring import share_of
 from fsl.hardware import Hardware
+from fsl.pipeline.kept import Pools
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.stage_settings import EpisodicStage, InpainterStage
 from fsl.reports import Score
@@ -36,16 +37,15 @@ class Workshop:
     hardware: Hardware
     team: Team
     events: EventWriter
-    _kept: tuple[Split, Pool] | None = field(default=None, init=False)
-    """The last stage's pool, if that was a whole split."""
+    pools: Pools = field(default_factory=Pools)
 
     @cached_property
     def validation_split(self) -> Split:
         return self.val.sample(self.recipe.validation.images, self.recipe.way, self.recipe.shot)
 
-    @cached_property
-    def validation_pixels(self) -> Pool:
-        return self.load(share_of(self.validation_split, self.team))
+    def validation_pool(self, objective: Objective) -> Pool:
+        share = share_of(self.validation_split, self.team)
+        return self.pools.validation.get(share, self.recipe.image_size, objective, self.hardware)
 
     def load(self, split: Split) -> Pool:
         return load_pool(split, self.recipe.image_size, self.hardware)
@@ -90,14 +90,13 @@ class Workshop:
         size = self.recipe.image_size
         image_bytes = 3 * size**2 + most_bytes_per_image(split, size) + feature_bytes
         capacity = int(self.recipe.pool_gb * 1e9 / image_bytes)
-        if self._kept and (self._kept[0] != split or split.images > capacity):
-            self._kept = None
+        if split.images > capacity:
+            self.pools.train.clear()
 
         def load(part: Split) -> Pool:
-            if part is not split:
-                return objective.pool_of(self.load(part), self.hardware)
-            self._kept = self._kept or (split, self.load(split))
-            return objective.pool_of(self._kept[1], self.hardware)
+            if part is split:
+                return self.pools.train.get(split, size, objective, self.hardware)
+            return objective.pool_of(self.load(part), self.hardware)
 
         return Feed(split, objective.plan, load, capacity, self.hardware.device, self.team)
 

@@ -1,14 +1,15 @@
 """One MLflow run, to which anything may be logged twice and is recorded once."""
 
+import functools
 import itertools
 import json
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
@@ -18,6 +19,12 @@ import fsl
 from fsl.pipeline.resolving import flatten
 from fsl.pipeline.runs import code_hash
 from fsl.reports import Score
+
+
+class Point(NamedTuple):
+    values: Mapping[str, float]
+    step: int
+    time: float
 
 
 class Entry:
@@ -42,13 +49,20 @@ class Entry:
         self._client.log_batch(self.id, tags=list(itertools.starmap(RunTag, tags.items())))
         self.tags |= tags
 
-    def log(self, values: Mapping[str, float], step: int = 0, at: float | None = None) -> None:
+    def log(self, values: Mapping[str, float], step: int = 0) -> None:
+        self.log_points([Point(values, step, time.time())])
+
+    def log_points(self, points: Iterable[Point]) -> None:
         """A resumed run repeats the steps since its checkpoint, and MLflow would keep both."""
-        new = {key: v for key, v in values.items() if step > self._last_steps.get(key, -1)}
-        if new:
-            millis = int(1000 * (at or time.time()))
-            self._client.log_batch(self.id, [Metric(k, v, millis, step) for k, v in new.items()])
-            self._last_steps |= dict.fromkeys(new, step)
+        metrics, last_steps = [], dict(self._last_steps)
+        for values, step, at in points:
+            for key, value in values.items():
+                if step > last_steps.get(key, -1):
+                    metrics.append(Metric(key, value, int(1000 * at), step))
+                    last_steps[key] = step
+        if metrics:
+            self._client.log_batch(self.id, metrics)
+        self._last_steps = last_steps
 
     def log_scores(self, scores: Mapping[str, Score | None]) -> None:
         for name, score in scores.items():
@@ -62,8 +76,16 @@ class Entry:
             self._client.log_image(self.id, picture, key=name, synchronous=True)
             self.tag({tag: f"{name}.png"})
 
+    def log_table(self, name: str, rows: list[dict[str, str]]) -> None:
+        """As MLflow's own `log_table` stores it, which would append to an earlier one."""
+        table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
+        self._client.log_dict(self.id, table, f"{name}.json")
+        listing = [{"path": f"{name}.json", "type": "table"}]
+        self.tag({"mlflow.loggedArtifacts": json.dumps(listing)})
+
     def begin(self) -> None:
         self._client.update_run(self.id, "RUNNING")
+        self.is_finished = False
         self.tag(_code_version())
 
     def end(self, error: BaseException | None = None) -> None:
@@ -87,9 +109,11 @@ class Entry:
             with suppress(Exception):
                 self.end(error)
             raise
-        self.end()
+        if not self.is_finished:
+            self.end()
 
 
+@functools.cache
 def _code_version() -> dict[str, str]:
     tags = {"fsl.version": fsl.__version__, "fsl.code": code_hash()[:12]}
     checkout = Path(fsl.__file__).parent.parent

@@ -12,6 +12,9 @@ from PIL import Image
 
 from fsl.evaluation.example import ExampleClass
 from fsl.evaluation.sheets import Sheet, Tile
+from fsl.reports import shown
+from fsl.searching.ledger import Trial
+from fsl.searching.settings import Search
 
 _MOST_CLASSES, _MOST_SHOTS = 10, 3
 _TILE, _GAP = 96, 4
@@ -20,13 +23,13 @@ _RIGHT, _WRONG = "#1a7f37", "#cf222e"
 
 def draw_episode(classes: list[ExampleClass]) -> Image.Image:
     """A row for each class: its support, and then its queries with what was predicted."""
-    shown = classes[:_MOST_CLASSES]
-    shots = min(len(shown[0].support_pngs), _MOST_SHOTS)
-    columns = shots + max(len(row.queries) for row in shown)
-    figure = Figure(figsize=(1.6 + 1.1 * columns, 0.5 + 1.3 * len(shown)), layout="constrained")
+    rows = classes[:_MOST_CLASSES]
+    shots = min(len(rows[0].support_pngs), _MOST_SHOTS)
+    columns = shots + max(len(row.queries) for row in rows)
+    figure = Figure(figsize=(1.6 + 1.1 * columns, 0.5 + 1.3 * len(rows)), layout="constrained")
     figure.suptitle(f"A {len(classes)}-way validation episode: predicted class and probability")
-    grid = figure.subplots(len(shown), columns, squeeze=False)
-    for slot, (row, cells) in enumerate(zip(shown, grid, strict=True)):
+    grid = figure.subplots(len(rows), columns, squeeze=False)
+    for slot, (row, cells) in enumerate(zip(rows, grid, strict=True)):
         tiles = [(png, "support", "black") for png in row.support_pngs[:shots]]
         for query in row.queries:
             mark, colour = ("✓", _RIGHT) if query.slot == slot else ("✗", _WRONG)
@@ -60,6 +63,36 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
     down = [textwrap.fill(row.name, 18, max_lines=4) for row in sheet.rows]
     axes.set_xticks(range(columns), across, parse_math=False)
     axes.set_yticks(range(rows), down, parse_math=False)
+    return _rendered(figure)
+
+
+def draw_search(search: Search, trials: list[Trial]) -> Image.Image:
+    """Validation accuracy against each parameter, with a colour for each length of training."""
+    figure = Figure(figsize=(0.8 + 3.2 * max(1, len(search.space)), 3.6), layout="constrained")
+    (panels,) = figure.subplots(1, max(1, len(search.space)), sharey=True, squeeze=False)
+    for panel, (key, values) in zip(panels, search.space.items(), strict=False):
+        for rung, length in enumerate(search.lengths):
+            reached = [trial for trial in trials if len(trial.scores) > rung]
+            places = [trial.params[key] for trial in reached]
+            if isinstance(values, list):
+                # Side by side, so that trials with one value do not hide each other.
+                places = [
+                    values.index(t.params[key]) + 0.4 * (t.number / len(trials) - 0.5)
+                    for t in reached
+                ]
+            accuracies, intervals = (
+                [100 * getattr(trial.scores[rung], part) for trial in reached]
+                for part in ("accuracy", "ci95")
+            )
+            panel.errorbar(places, accuracies, intervals, fmt="o", ms=4, label=f"{length:.0%}")
+        if isinstance(values, list):
+            panel.set_xticks(range(len(values)), map(shown, values), parse_math=False)
+            panel.set_xlim(-0.5, len(values) - 0.5)
+        elif values.log:
+            panel.set_xscale("log")
+        panel.set_xlabel(key, parse_math=False)
+    panels[0].set_ylabel("validation accuracy, %")
+    figure.legend(*panels[0].get_legend_handles_labels(), title="length", loc="outside right upper")
     return _rendered(figure)
 
 

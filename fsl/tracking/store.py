@@ -18,7 +18,7 @@ from fsl.errors import UsageError
 from fsl.home import home
 from fsl.models.saving import CARD, import_model
 from fsl.records import digest
-from fsl.storage import Location, locate
+from fsl.storage import Location, locate, locate_output
 
 
 def tracking_uri() -> str:
@@ -33,6 +33,8 @@ class Store:
         # What is printed ends up in job logs.
         self.public_uri = re.sub(r"(://[^/:@]+):[^/]*@", r"\1:***@", self.uri)
         self.is_server = self.uri.startswith(("http://", "https://"))
+        if self.uri.startswith("sqlite:///"):
+            locate_output(self.uri.removeprefix("sqlite:///").partition("?")[0])
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "fsl"
         try:
             # Processes that create one SQLite store together crash.
@@ -50,7 +52,8 @@ class Store:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             # Without a server, MLflow would put artifacts under the working directory.
-            artifacts = None if self.is_server else (home() / "artifacts").as_uri()
+            local = None if self.is_server else (home() / "artifacts").as_uri()
+            artifacts = os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or local
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, tags)
         if experiment.lifecycle_stage == "deleted":
@@ -65,10 +68,12 @@ class Store:
         found = self.client.search_runs([experiment], f"tags.`fsl.id` = '{digest(str(folder))}'")
         return found[0] if found else None
 
-    def find_or_create(self, experiment: str, folder: Location, name: str) -> Run:
+    def find_or_create(
+        self, experiment: str, folder: Location, name: str, tags: dict[str, str] | None = None
+    ) -> Run:
         if found := self.find(experiment, folder):
             return found
-        tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder)}
+        tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder), **(tags or {})}
         return self.client.create_run(experiment, tags=tags, run_name=name)
 
     def log_output(self, run_id: str, source: Location, files: Sequence[str]) -> None:

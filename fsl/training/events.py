@@ -15,7 +15,8 @@ from fsl.models.saving import FILES
 from fsl.records import Record, Settings
 from fsl.storage import Location
 
-_SECONDS_BETWEEN_WRITES = 1.0
+# The pause grows with the pages, or a day's run would leave 86,000 for a resumed driver to read.
+_SHORTEST_PAUSE, _PAUSE_PER_PAGE, _LONGEST_PAUSE = 1.0, 0.02, 20.0
 
 
 class Activity(Settings):
@@ -80,7 +81,8 @@ class EventWriter:
 
     @property
     def due(self) -> bool:
-        return time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES
+        pause = min(_SHORTEST_PAUSE + _PAUSE_PER_PAGE * self._pages, _LONGEST_PAUSE)
+        return time.monotonic() - self._written_at > pause
 
     def add(self, event: Event) -> None:
         """Keep the event for the next write."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from fsl.data.feed import Feed
-from fsl.errors import FslError
+from fsl.errors import DivergedError
 from fsl.hardware import Hardware
 from fsl.models.saving import portable
 from fsl.reports import Score
@@ -109,7 +109,7 @@ class Loop:
         # The weights too: the last step can ruin them after a finite loss.
         weights = [w for w in self._state.model.state_dict().values() if w.is_floating_point()]
         if not math.isfinite(loss + float(torch.nn.utils.get_total_norm(weights))):
-            raise FslError(
+            raise DivergedError(
                 f"Stage {self.name} diverged: its loss or weights were NaN or infinite by step "
                 f"{self._state.progress.step}. Lower {self.name}.lr, or set {self.name}.clip."
             )

@@ -1,5 +1,6 @@
 """From a batch to its loss: the module that DDP wraps."""
 
+import hashlib
 from typing import Self
 
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from fsl.data.feed import Batch, BatchPlan
 from fsl.data.pool import Pool
 from fsl.hardware import Hardware
 from fsl.models.methods.base import Method
+from fsl.models.saving import serialised
 
 
 class Objective(nn.Module):
@@ -21,6 +23,10 @@ class Objective(nn.Module):
     def rate_factors(self) -> dict[str, float]:
         """The model's parts that learn at a multiple of the stage's rate."""
         return {}
+
+    def pool_key(self) -> object:
+        """Equal for two objectives whose `pool_of` is the same. None if that keeps the pixels."""
+        return None
 
     def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
         """What batches are drawn from."""
@@ -48,6 +54,12 @@ class MethodObjective(Objective):
 
     def rate_factors(self) -> dict[str, float]:
         return self.model.rate_factors()
+
+    def pool_key(self) -> object:
+        if not self.frozen:
+            return None
+        weights = hashlib.sha256(serialised(self.model.backbone)).digest()
+        return self.model.settings.backbone, weights, self.model.encoding
 
     def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
         """Behind a frozen backbone, its maps."""

@@ -1,7 +1,5 @@
 """Training and evaluation through the API, with a real SQLite store and without Ray."""
 
-import shutil
-
 import pytest
 import yaml
 from PIL import Image
@@ -9,28 +7,10 @@ from PIL import Image
 from fsl import api
 from fsl.data.feed import Feed
 from fsl.errors import FslError, UsageError
+from fsl.storage import locate
 from tests.helpers import EDGE_CONNECT, ERASING, TINY, write_classes
 
 pytestmark = pytest.mark.stack
-
-
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    from mlflow import MlflowClient
-
-    file = tmp_path_factory.mktemp("store") / "mlflow.db"
-    MlflowClient(f"sqlite:///{file}").search_experiments()
-    return file
-
-
-@pytest.fixture
-def client(empty_store, home):
-    """A copy, because creating a store takes seconds."""
-    from fsl.tracking.store import Store
-
-    home.mkdir()
-    shutil.copy(empty_store, home)
-    return Store().client
 
 
 def train(data, **options):
@@ -178,3 +158,12 @@ def test_a_class_name_stays_text_in_the_picture(client, tmp_path):
     source = write_classes(tmp_path / "source", [3] * 15, prefix="$\\nonsense{$ 猫 ")
     report = api.train(TINY, data=str(source), workers=0, budget=0.1)
     assert "episode.png" in [artifact.path for artifact in client.list_artifacts(report.run_id)]
+
+
+def test_artifacts_in_a_bucket(client, bucket, patterns, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DEFAULT_ARTIFACT_ROOT", f"{bucket}/artifacts")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "in a bucket")
+    report = train(patterns)
+    assert f"{report.run_id}/artifacts/model/model.json" in locate(f"{bucket}/artifacts").sizes()
+    again = api.evaluate(f"runs:/{report.run_id}", data=str(patterns.root), episodes=50)
+    assert again.accuracy == report.test.accuracy

@@ -67,6 +67,11 @@ class Method(nn.Module, ABC):
         """Of what `encode` makes of an image."""
         return self.backbone.map_shape
 
+    @property
+    def encoding(self) -> tuple[object, ...]:
+        """What decides the result of `encode`, besides the backbone."""
+        return (self.settings.mirror,)
+
     def embed(self, images: Tensor) -> Tensor:
         """[images, 3, H, W] to [images, ...], with no knowledge of episodes."""
         return self.project(self.encode(images))

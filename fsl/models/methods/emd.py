@@ -101,6 +101,10 @@ class EmdSampling(Emd):
     def map_shape(self) -> torch.Size:
         return torch.Size([self.backbone.map_shape[0], self.settings.patches, 1])
 
+    @property
+    def encoding(self) -> tuple[object, ...]:
+        return (*super().encoding, self.settings.patches, self.settings.patch_size)
+
     def encode(self, images: Tensor) -> Tensor:
         """An image's own pixels choose its crops, so the same image always gives the same nodes."""
         checksums = (images * 255).round().long().sum((1, 2, 3))

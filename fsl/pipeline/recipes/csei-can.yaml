@@ -12,7 +12,7 @@ stages:
   pretrain:
     kind: episodic
     head: {method: protonet, features: pooled, scale: 15, global_weight: 1}
-    steps: 6500
+    steps: 13000
     batch: 2
     way: 14
     shot: 5
@@ -22,14 +22,14 @@ stages:
     augment: {min_side: 0.6, shift: 0.03, colour: 0.35}
     optimizer: muon
     lr: 0.14
-    muon_decay: 0.09
+    muon_decay: 0.05
     warmup: 0.02
     validations: 2
   erase:
     kind: erase
   episodic:
     kind: episodic
-    steps: 2000
+    steps: 1200
     batch: 2
     way: 14
     shot: 1

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,15 +12,14 @@ import psutil
 import pytest
 
 from fsl.home import home
-from tests.helpers import TINY, flip_a_bit, pack_folder
+from tests.helpers import TINY, TINY_SEARCH, flip_a_bit, pack_folder
 
 pytestmark = pytest.mark.stack
 
-CHECKOUT = Path(__file__).parents[2]
 
-
-def start(*arguments):
-    command = [sys.executable, "-m", "fsl", "train", TINY, *map(str, arguments)]
+def start(*arguments, command="train"):
+    recipe = [TINY] if command == "train" else []
+    command = [sys.executable, "-m", "fsl", command, *recipe, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, text=True, start_new_session=True, **pipes)
 
@@ -39,6 +37,13 @@ def the_run():
     store = Store()
     (run,) = store.client.search_runs([store.runs])
     return run
+
+
+def statuses():
+    from fsl.tracking.store import Store
+
+    store = Store()
+    return [run.info.status for run in store.client.search_runs([store.runs, store.stages])]
 
 
 def wait_for(condition, process):
@@ -84,44 +89,31 @@ def test_a_workers_error_reaches_the_user_and_fails_the_run(patterns_folder, tmp
     assert the_run().info.status == "FAILED"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def test_a_search_is_interrupted_and_resumes_without_repeating_a_trial(glyphs):
+    arguments = [TINY_SEARCH, "--data", glyphs.root, "--json", "episodic.steps=60"]
+    process = start(*arguments, command="tune")
 
+    def ended():
+        files = home().glob("runs/*/*/trials/*.json")
+        trials = (json.loads(file.read_text()) for file in files)
+        return {trial["number"]: trial for trial in trials if trial["state"] != "running"}
 
-def test_ray_job_submit(patterns, tmp_path):
-    # Without this file in its HOME, the head asks cloud metadata addresses where it is.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    scripts, dashboard = Path(sys.executable).parent, free_port()
-    environment = os.environ | {
-        "HOME": str(tmp_path),
-        "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
-        "RAY_AUTH_TOKEN": os.urandom(16).hex(),
-    }
-    command = [
-        scripts / "ray",
-        "start",
-        "--head",
-        "--block",
-        "--num-cpus=2",
-        f"--port={free_port()}",
-    ]
-    command += [f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"]
-    log = tmp_path / "head.log"
-    with log.open("w") as file:
-        head = subprocess.Popen(command, env=environment, stdout=file, stderr=subprocess.STDOUT)
-    try:
-        wait_for(lambda: "Ray runtime started" in log.read_text(), head)
-        command = [scripts / "ray", "job", "submit", f"--address=http://127.0.0.1:{dashboard}"]
-        command += ["--working-dir", ".", "--", "python", "jobs/train.py", "tests/tiny.yaml"]
-        command += ["--data", str(patterns.root), "--workers", "2"]
-        job = subprocess.run(
-            command, cwd=CHECKOUT, env=environment, capture_output=True, text=True, timeout=300
-        )
-    finally:
-        head.terminate()
-        head.wait(60)
-    assert job.returncode == 0, job.stdout + job.stderr
-    run = the_run()
-    assert run.info.status == "FINISHED" and run.data.metrics["test_accuracy"] > 0.6
-    assert Path(run.data.tags["fsl.model"], "model.safetensors").is_relative_to(home())
+    wait_for(lambda: len(ended()) >= 2, process)
+    os.killpg(process.pid, signal.SIGINT)
+    out, err = finish(process)
+    assert (process.returncode, out) == (130, "") and "Traceback" not in err
+    assert "RUNNING" not in statuses() and "KILLED" in statuses()
+    before = ended()
+    results = {file: file.stat().st_mtime for file in home().glob("runs/*/*-r0-*/result.json")}
+    assert 2 <= len(before) < 6
+
+    process = start(*arguments, command="tune")
+    out, err = finish(process)
+    assert process.returncode == 0, err
+    trials = json.loads(out)["trials"]
+    assert len(trials) == 6 and {trial["state"] for trial in trials} == {"finished", "stopped"}
+    assert all(ended()[number]["scores"] == trial["scores"] for number, trial in before.items())
+    assert not any(f"Trial {number} " in err for number in before)
+    assert results == {file: file.stat().st_mtime for file in results}
+    assert set(statuses()) == {"FINISHED"}
+    assert not any(noise in err for noise in ("INFO", "WARN", "pid=", "Warning"))

@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fsl.cluster.capacity import Capacity, Nodes, Seats, declared_capacity
+from fsl.errors import UsageError
+
+HEAD = Nodes(cpus=0)
+
+
+def test_workers_are_on_gpus_where_there_are_any():
+    cluster = Capacity([HEAD, Nodes(count=3, cpus=8, gpus=2), Nodes(cpus=64)])
+    assert (cluster.default_workers(4), cluster.default_workers(100)) == (4, 6)
+    assert cluster.seats(6) == Seats(6, 1, 1)
+    assert [cluster.at_once(1, share, 1e9) for share in (1, 0.4, 1 / 3, 0.1)] == [6, 12, 18, 24]
+    with pytest.raises(UsageError, match=r"7 workers on 6 GPU.*FSL_NODES"):
+        cluster.check_room(7)
+
+
+def test_memory_limits_the_trials_on_a_laptop():
+    assert Capacity([Nodes(cpus=16, memory=8_000_000_000)]).at_once(1, 1, 3.5e9) == 2
+
+
+@given(st.lists(st.integers(1, 16), min_size=1, max_size=4), st.integers(1, 4), st.integers(1, 3))
+def test_cpu_workers_get_as_many_cores_as_still_fit(sizes, workers, at_once):
+    cluster = Capacity([HEAD, *(Nodes(cpus=size) for size in sizes)])
+    cpus, wanted = cluster.seats(workers, at_once).cpus, workers * at_once
+    assert sum(size // (cpus + 1) for size in sizes) < wanted
+    assert sum(size // cpus for size in sizes) >= min(wanted, sum(sizes))
+
+
+def test_nodes_that_are_still_to_join_are_declared(monkeypatch):
+    assert declared_capacity("127.0.0.1:1") is None
+    monkeypatch.setenv("FSL_NODES", "[{count: 4, cpus: 8, gpus: 1}]")
+    assert declared_capacity("127.0.0.1:1").room() == 4
+    monkeypatch.setenv("FSL_NODES", "4")
+    with pytest.raises(UsageError, match="should be like"):
+        declared_capacity("127.0.0.1:1")

@@ -1,0 +1,80 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fsl.errors import UsageError
+from fsl.pipeline.catalogue import parse_overrides, shipped
+from fsl.pipeline.resolving import resolve
+from fsl.reports import Score
+from fsl.searching.ledger import Trial
+from fsl.searching.settings import SHIPPED, Search, resolve_search
+
+
+def search(name, *assignments):
+    return resolve_search(name, parse_overrides(assignments))[1]
+
+
+def proposed(search, accuracy):
+    from fsl.searching.proposals import propose
+
+    trials = []
+    for number in range(search.count):
+        params = propose(search, trials)
+        scores = (Score(accuracy=accuracy(params), ci95=0, episodes=2),)
+        trials.append(Trial(number=number, params=params, state="finished", scores=scores))
+    return [trial.params for trial in trials]
+
+
+@pytest.mark.parametrize("name", shipped(SHIPPED))
+def test_every_value_of_a_shipped_search_makes_another_valid_recipe(name):
+    found = search(name)
+    recipes = [resolve(found.recipe, found.fixed | probe).recipe for probe in found.probes()]
+    assert all(recipes.count(recipe) == 1 for recipe in recipes)
+
+
+def test_overrides_set_the_search_or_fix_or_free_a_key():
+    found = search("csei", "trials=3", "erase.k=4", "space.pool_gb=[1e-1, 2]", "seed=7")
+    assert (found.count, found.fixed, found.seeds) == (3, {"erase.k": 4}, (7,))
+    assert list(found.space) == ["episodic.lr", "episodic.schedule", "pool_gb"]
+    assert found.space["pool_gb"] == [0.1, 2]
+    assert found.lengths == pytest.approx([1 / 9, 1 / 3, 1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["glyph"], "Did you mean glyphs"),
+        (["tests/tiny.yaml"], "is a recipe"),
+        (["csei", "trials=grid"], "episodic.lr is a range"),
+        (["csei", "table=true"], "a table needs a list"),
+        (["csei", "trials=0"], "trials"),
+        (["csei", "space.seed=[0, 1]"], "as `seeds`"),
+        (["csei", "space.erase.k=4"], "space.erase.k: give a list"),
+        (["csei", "space.erase.k=[]"], "space.erase.k: give a list"),
+        (["csei", "space.erase.k=[2, 2]"], "twice"),
+        (["csei", "space.episodic.lr={low: 0, high: 1, log: true}"], "above 0"),
+        (["csei", "recipe=null"], "give one `recipe`"),
+        (["csei", "space=3", "shot=2"], "space"),
+    ],
+)
+def test_mistakes_name_their_cause(arguments, message):
+    with pytest.raises(UsageError, match=message):
+        search(*arguments)
+
+
+@pytest.mark.stack
+@settings(max_examples=15)
+@given(st.integers(1, 3), st.integers(2, 4), st.integers(1, 14), st.booleans())
+def test_no_point_is_tried_twice(first, second, trials, as_range):
+    values = {"low": 1, "high": second} if as_range else list(range(1, second + 1))
+    space = {"a": [[n, n] for n in range(first)], "b": values}
+    points = proposed(Search(recipe="x", space=space, trials=trials), lambda p: p["b"])
+    assert len(set(map(str, points))) == len(points) == min(trials, first * second)
+    assert all(point["a"] in space["a"] and 1 <= point["b"] <= second for point in points)
+
+
+@pytest.mark.stack
+def test_proposals_close_in_on_the_best_value():
+    found = Search(recipe="x", space={"x": {"low": 0.0, "high": 1.0}}, trials=30)
+    misses = [abs(point["x"] - 0.8) for point in proposed(found, lambda p: -abs(p["x"] - 0.8))]
+    assert sum(misses[20:]) < sum(misses[:10]) / 2
