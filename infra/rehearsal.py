@@ -110,6 +110,7 @@ class Rehearsal:
             "MLFLOW_TRACKING_URI": self.urls["mlflow"],
             "FSL_STORAGE": f"{BUCKET}/state",
             "RAY_API_SERVER_ADDRESS": self.urls["jobs"],
+            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         """For a shell that uses the cluster."""
@@ -154,21 +155,27 @@ class Rehearsal:
 
     def start_head(self, *options: str, **changes: str) -> Server:
         """It takes no training."""
-        ports = f"--port={self._ports['ray']}", f"--dashboard-port={self._ports['jobs']}"
-        own = "--head", "--num-cpus=0", "--num-gpus=0", f"--temp-dir={self._folder}/ray"
-        return self._start_ray(*own, *ports, *options, **changes)
+        settings = {
+            "num-cpus": 0,
+            "num-gpus": 0,
+            "port": self._ports["ray"],
+            "dashboard-port": self._ports["jobs"],
+            "dashboard-agent-listen-port": free_port(),
+            "min-worker-port": 0,
+            "max-worker-port": 0,
+            "object-store-memory": _OBJECT_STORE_BYTES,
+            "temp-dir": self._folder / "ray",
+        }
+        own = (f"--{key}={value}" for key, value in settings.items())
+        return self._start_ray("ray", "start", "--head", "--block", *own, *options, **changes)
 
     def start_node(self, cpus: int, **changes: str) -> Server:
-        return self._start_ray(f"--address={self.ray_address}", f"--num-cpus={cpus}", **changes)
+        script = Path(__file__).resolve().with_name("rehearsal_node.py")
+        arguments = self.ray_address, cpus, _OBJECT_STORE_BYTES
+        return self._start_ray(sys.executable, script, *arguments, **changes)
 
-    def _start_ray(self, *options: str, **changes: str) -> Server:
-        own = [
-            f"--dashboard-agent-listen-port={free_port()}",
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-        ]
-        own.append(f"--object-store-memory={_OBJECT_STORE_BYTES}")
-        server = self._start("ray", "ray", "start", "--block", *own, *options, **changes)
+    def _start_ray(self, *command: object, **changes: str) -> Server:
+        server = self._start("ray", *command, **changes)
         server.wait_until(lambda: "Ray runtime started" in server.log.read_text())
         return server
 

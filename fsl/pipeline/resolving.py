@@ -1,5 +1,6 @@
 """From a recipe's name and KEY=VALUE overrides to a checked recipe."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ def _resolve(
             parent = parent[part]
             if not isinstance(parent, dict):
                 raise UsageError(f"Cannot set {key}: {part} has no keys of its own.")
-        parent[path[-1]] = value
+        parent[path[-1]] = copy.deepcopy(value)
         asked.add(".".join(path))
     if any(stage.get("inpainter") == EDGE_CONNECT for stage in _of_kind(fields, "erase").values()):
         _add_implied_stage(fields, "inpainter")

@@ -1,5 +1,6 @@
 """The typed search: a recipe, and a space over its keys."""
 
+import copy
 import itertools
 import json
 import math
@@ -128,7 +129,8 @@ def resolve_search(name_or_file: str, overrides: Mapping[str, Any]) -> tuple[str
         raise UsageError(f"{file} is a recipe. A search names one as `recipe`, and has a `space`.")
     if name_or_file not in shipped(SHIPPED):
         _find_recipes_beside(file, fields)
-    for key, value in overrides.items():
+    # Copied, as later ones are written into the maps of earlier ones.
+    for key, value in copy.deepcopy(dict(overrides)).items():
         section, _, rest = key.partition(".")
         if key in Search.model_fields:
             fields[key] = value

@@ -11,12 +11,13 @@ import psutil
 import pytest
 
 from infra.rehearsal import BUCKET, rehearsal
+from tests.helpers import TINY, TINY_SEARCH
 
 pytestmark = pytest.mark.stack
 
 CHECKOUT = Path(__file__).parents[2]
 DATA = f"{BUCKET}/patterns"
-LONG = ["tests/tiny.yaml", "episodic.steps=900", "episodic.validations=15", "--fresh"]
+LONG = [TINY, "episodic.steps=900", "episodic.validations=15", "--fresh"]
 
 
 class Stage:
@@ -139,7 +140,7 @@ def under_way(stage, name):
 
 def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(stage):
     # The pool holds less than a shard, so the workers stream three uneven shards between them.
-    arguments = ["tests/tiny.yaml", "--data", DATA, "--workers", 2, "pool_gb=0.00012"]
+    arguments = [TINY, "--data", DATA, "--workers", 2, "pool_gb=0.00012"]
     report = stage.submit("train", *arguments).until(lambda: all(stage.workers())).report()
     assert report["test"]["accuracy"] > 0.6 and report["model"].startswith(BUCKET)
     options = ["--data", DATA, "--episodes", 50, "--storage", f"{BUCKET}/empty"]
@@ -153,7 +154,7 @@ def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(sta
     ids=["one-device-trials", "two-worker-trials"],
 )
 def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, arguments):
-    report = stage.submit("tune", "tests/tiny-search.yaml", "--data", DATA, *arguments).report()
+    report = stage.submit("tune", TINY_SEARCH, "--data", DATA, *arguments).report()
     children = stage.runs(f"tags.mlflow.parentRunId = '{report['run_id']}'")
     assert {run.info.run_id for run in children} == {t["run_id"] for t in report["trials"]}
     assert not stage.runs("attributes.status = 'RUNNING'")
@@ -172,7 +173,7 @@ def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, argument
 )
 def test_a_job_that_cannot_succeed_fails_before_any_run(stage, arguments, message):
     before = len(stage.runs())
-    job = stage.submit("train", "tests/tiny.yaml", "--data", DATA, *arguments)
+    job = stage.submit("train", TINY, "--data", DATA, *arguments)
     assert job.status() != 0 and message in job.output and "Traceback" not in job.output
     assert len(stage.runs()) == before
 
@@ -180,7 +181,7 @@ def test_a_job_that_cannot_succeed_fails_before_any_run(stage, arguments, messag
 @pytest.mark.slow
 def test_a_node_that_cannot_read_the_data_is_named(stage):
     blind = stage.cluster.start_node(1, AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
-    command = stage.train("blind", "tests/tiny.yaml")
+    command = stage.train("blind", TINY)
     status = command.status()
     blind.stop()
     assert status == 2 and "Give every node a role" in command.output
@@ -242,7 +243,7 @@ def test_mlflow_is_away_for_a_minute(stage):
 def test_a_job_waits_for_the_first_nodes_and_says_so(stage):
     while stage.nodes:
         stage.nodes.pop().stop()
-    command = stage.train("early", "tests/tiny.yaml", "--fresh")
+    command = stage.train("early", TINY, "--fresh")
     command.until(lambda: "Waiting for nodes to join" in command.output)
     stage.nodes += [stage.cluster.start_node(1) for _ in range(2)]
     assert command.report()["stages"]["episodic"]["hardware"].startswith("2 ×")

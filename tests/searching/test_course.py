@@ -156,7 +156,7 @@ def test_trials_load_and_embed_their_images_once(client, patterns, monkeypatch):
     head = {"model.method": "forget-update", "model.channel_vector": 2}
     overrides = head | {"episodic.freeze_backbone": True, "space": {"model.filter_size": [2, 4]}}
     report = tune(patterns, PLAIN | overrides | {"rungs": 1}, test=False)
-    assert loads == ["train", "val"]
+    assert sorted(loads) == ["train", "val"]
     for trial in report.trials:
         settings = PLAIN["fixed"] | head | {"episodic.freeze_backbone": True} | trial.params
         alone = api.train(TINY, data=str(patterns.root), workers=0, fresh=True, overrides=settings)

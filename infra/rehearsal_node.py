@@ -1,0 +1,27 @@
+"""One more node of the rehearsal's cluster, started as `ray.cluster_utils.Cluster` starts them.
+
+`ray start` adds no node to a cluster that is kept on loopback.
+"""
+
+import signal
+import sys
+
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+if __name__ == "__main__":
+    address, cpus, object_store_bytes = sys.argv[1:]
+    settings = RayParams(
+        gcs_address=address,
+        num_cpus=int(cpus),
+        num_gpus=0,
+        object_store_memory=int(object_store_bytes),
+        min_worker_port=0,
+        max_worker_port=0,
+        node_manager_port=0,
+        dashboard_agent_listen_port=None,
+        include_log_monitor=False,
+    )
+    node = Node(settings, head=False)
+    print("Ray runtime started.", flush=True)
+    signal.pause()
