@@ -3,6 +3,7 @@
 `ray start` adds no node to a cluster that is kept on loopback.
 """
 
+import os
 import signal
 import sys
 
@@ -15,6 +16,8 @@ if __name__ == "__main__":
         gcs_address=address,
         num_cpus=int(cpus),
         num_gpus=0,
+        # In a shared one, each node would unpack a job's files anew under the others' feet.
+        temp_dir=os.environ["HOME"],
         object_store_memory=int(object_store_bytes),
         min_worker_port=0,
         max_worker_port=0,

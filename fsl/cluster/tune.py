@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -70,7 +70,7 @@ class InProcess:
     def __init__(self) -> None:
         self._work = partial(work, pools=Pools())
 
-    def run(self, jobs: list[Job]) -> None:
+    def run(self, jobs: list[Job], trains: bool) -> None:
         for job in jobs:
             self._work(job)
 
@@ -95,8 +95,10 @@ class OnRay:
     at_once: int
     listener: Listener
 
-    def run(self, jobs: list[Job]) -> None:
+    def run(self, jobs: list[Job], trains: bool) -> None:
         trainer = self.trainer_for(max(1, min(len(jobs), self.at_once)))
+        if not trains:
+            trainer = replace(trainer, seats=replace(trainer.seats, workers=1))
         seats, task = trainer.seats, ray.remote(_attempt)
         if seats.workers > 1:
             for job in jobs:

@@ -43,7 +43,8 @@ class Order:
 
 
 class Runner(Protocol):
-    def run(self, jobs: list[Job]) -> None: ...
+    def run(self, jobs: list[Job], trains: bool) -> None:
+        """Jobs that only score their models need one device each."""
 
     def search(self, course: "Course") -> None:
         """Take `course.orders()` from rung to rung, and tell it of each score and each end."""
@@ -56,8 +57,8 @@ class Course:
     listener: Listener
 
     def complete(self, runner: Runner, test: bool) -> None:
-        def run(jobs: list[Job]) -> list[Result]:
-            runner.run([job for job in jobs if not job.is_finished()])
+        def run(jobs: list[Job], trains: bool = False) -> list[Result]:
+            runner.run([job for job in jobs if not job.is_finished()], trains)
             return [_result(job) for job in jobs]
 
         search, ledger, seeds = self.trainings.search, self.ledger, len(self.trainings.seeds)
@@ -68,7 +69,7 @@ class Course:
             return ((t.number, results[i * seeds : (i + 1) * seeds]) for i, t in enumerate(trials))
 
         if self.remaining:
-            run(self.trainings.shared_jobs())
+            run(self.trainings.shared_jobs(), trains=True)
             self.listener.activity("searching")
             runner.search(self)
         if not self._finished():
