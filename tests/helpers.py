@@ -9,6 +9,7 @@ from PIL import Image
 from fsl.data.feed import Feed
 from fsl.data.manifest import Dataset
 from fsl.data.pack import PackSettings
+from fsl.data.sources import scan
 from fsl.home import home
 from fsl.listener import Listener
 from fsl.models.methods import METHODS
@@ -67,7 +68,8 @@ def write_classes(root, sizes, seed=0, prefix="class"):
     return root
 
 
-def pack_folder(source, dest, listener=None, **settings):
+def pack_folder(source, dest, listener=None, splits=None, crop=False, **settings):
+    source = scan(source, splits, crop)
     return pack_source(source, locate(dest), PackSettings(**settings), listener or Listener())
 
 

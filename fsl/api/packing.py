@@ -11,18 +11,22 @@ def pack(
     source: str | Path,
     dest: str | Path,
     *,
+    splits: str | Path | None = None,
+    crop: bool = False,
     size: int = 256,
     shard_images: int = 1024,
     skip_bad: bool = False,
     listener: Listener = LOG,
 ) -> PackReport:
-    """Turn class folders, or split folders of them, into webdataset shards and a manifest."""
+    """Turn a folder of images, in any layout that fsl knows, into shards and a manifest."""
     from fsl.data.pack import PackSettings
+    from fsl.data.sources import scan
     from fsl.pipeline.datasets import pack_source
 
     settings = PackSettings(shorter_side=size, shard_images=shard_images, skip_bad=skip_bad)
-    dataset = pack_source(Path(source).expanduser(), locate_output(dest), settings, listener)
-    splits = [dataset.split(name) for name in dataset.manifest.splits]
+    found = scan(Path(source).expanduser(), Path(splits).expanduser() if splits else None, crop)
+    dataset = pack_source(found, locate_output(dest), settings, listener)
+    packed = [dataset.split(name) for name in dataset.manifest.splits]
     return PackReport(
         dest=str(dataset.root),
         fingerprint=dataset.fingerprint,
@@ -30,7 +34,7 @@ def pack(
             s.name: SplitReport(
                 classes=int((s.class_sizes() > 0).sum()), images=s.images, shards=len(s.shards)
             )
-            for s in splits
+            for s in packed
         },
         left_out=dataset.manifest.left_out,
     )

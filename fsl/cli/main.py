@@ -36,8 +36,12 @@ _DATA_HELP = "Packed shards, on disk or s3://, or a folder of images, packed on 
 
 @app.command()
 def pack(
-    source: Annotated[str, Argument(help="Class folders, or train/val/test folders of them.")],
+    source: Annotated[str, Argument(help="Class folders, split folders, or a published layout.")],
     dest: Annotated[str, Argument(help="A new or empty folder, or an s3:// URI.")],
+    splits: Annotated[
+        str | None, Option(metavar="DIR", help="Has train.txt, val.txt and test.txt of classes.")
+    ] = None,
+    crop: Annotated[bool, Option("--crop", help="Crop CUB's images to their boxes.")] = False,
     size: Annotated[int, Option(min=8, metavar="PX", help="The longest shorter side.")] = 256,
     shard_images: Annotated[int, Option(min=1, help="Images in a shard.")] = 1024,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
@@ -50,7 +54,14 @@ def pack(
 
     with terminal() as listener:
         report = api.pack(
-            source, dest, size=size, shard_images=shard_images, skip_bad=skip_bad, listener=listener
+            source,
+            dest,
+            splits=splits,
+            crop=crop,
+            size=size,
+            shard_images=shard_images,
+            skip_bad=skip_bad,
+            listener=listener,
         )
     show(json.dumps(report.model_dump()) if as_json else of_pack(report))
 

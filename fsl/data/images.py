@@ -1,21 +1,57 @@
 """The one decoder: from a file's bytes to the picture that a viewer shows."""
 
 import io
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-_MOST_PIXELS = 200_000_000
-# Pillow warns above this number, and refuses twice it.
-Image.MAX_IMAGE_PIXELS = _MOST_PIXELS
+from fsl.errors import UsageError
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_MOST_PIXELS = 200_000_000
+# Pillow refuses twice this number, and only warns above it.
+Image.MAX_IMAGE_PIXELS = _MOST_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+pillow_heif.register_heif_opener(thumbnails=False)
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _ORIENTATION_TAG = 0x0112
 
 
 class UnreadableImageError(ValueError):
     pass
+
+
+def refuse_unreadable(reasons: Mapping[str, str], command: str, where: str = "") -> None:
+    if reasons:
+        listing = "".join(f"\n  {name}: {why}" for name, why in sorted(reasons.items()))
+        raise UsageError(
+            f"Cannot read {len(reasons)} image(s){where}:{listing}\n"
+            f"Mend or remove them, or leave them out with `{command} --skip-bad`."
+        )
+
+
+class Edit(NamedTuple):
+    """What a data set asks to be done to a file."""
+
+    box: Sequence[int] | None = None
+    """Left, top, right and bottom."""
+    degrees: int = 0
+    """Anticlockwise."""
+
+    def apply(self, picture: Image.Image) -> Image.Image:
+        if self.box:
+            # Some published boxes reach over the edge.
+            left, top, right, bottom = np.clip(self.box, 0, picture.size * 2).tolist()
+            if left >= right or top >= bottom:
+                raise UnreadableImageError("its box holds none of it")
+            picture = picture.crop((left, top, right, bottom))
+        return picture.rotate(self.degrees, expand=True) if self.degrees else picture
 
 
 def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
@@ -34,7 +70,9 @@ def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
         picture = _to_rgb(stored if upright else ImageOps.exif_transpose(stored))
     except UnidentifiedImageError as error:
         raise UnreadableImageError("not an image in a format that fsl reads") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError("over 200 megapixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnreadableImageError(str(error)) from error
     plain = stored.mode in ("1", "L", "RGB") and not stored.has_transparency_data
     as_stored = plain and upright and stored.size == size
@@ -51,15 +89,17 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def for_shard(content: bytes, shorter_side: int) -> tuple[str, bytes]:
+def for_shard(content: bytes, shorter_side: int, edit: Edit = Edit()) -> tuple[str, bytes]:
     """The extension and bytes to store. An image that is small and plain keeps its bytes."""
-    picture, extension = decode(content, shorter_side)
+    # A box is in the file's own pixels.
+    picture, extension = decode(content, sys.maxsize if edit.box else shorter_side)
+    picture = edit.apply(picture)
     too_large = min(picture.size) > shorter_side
-    if extension and not too_large:
+    if extension and not too_large and not any(edit):
         return extension, content
     encoded = io.BytesIO()
     if not too_large and not content.startswith(b"\xff\xd8"):
-        picture.save(encoded, "PNG")
+        picture.save(encoded, "PNG", compress_level=3)
         return "png", encoded.getvalue()
     if too_large:
         picture = ImageOps.cover(picture, (shorter_side, shorter_side), Image.Resampling.LANCZOS)

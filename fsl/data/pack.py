@@ -1,24 +1,21 @@
 """Pack a source into shards and a manifest."""
 
-import hashlib
-import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
 from pathlib import Path
-from typing import NamedTuple
 
-from joblib import Parallel, delayed
-
-from fsl.data.images import UnreadableImageError, for_shard
+from fsl.data.images import UnreadableImageError, for_shard, refuse_unreadable, to_png
+from fsl.data.inventory import Inventory, Item
 from fsl.data.manifest import MANIFEST, Dataset, Manifest, Shard, SplitContents
+from fsl.data.parallel import on_all_cores
 from fsl.data.shards import Sample, write_shard
-from fsl.data.sources import SPLITS, Source
 from fsl.errors import UsageError, some
 from fsl.listener import Listener
-from fsl.records import Settings, digest
+from fsl.records import Settings
 from fsl.storage import DiskLocation, Location
 
-_RUN_LENGTH = 32
+UNFINISHED = "UNFINISHED.txt"
+
+_OWN_FILES = re.compile(rf"(train|val|test)-\d{{5}}\.tar|\.\w{{32}}\.partial|{UNFINISHED}")
 # Below this many bytes, starting processes costs more than it saves.
 _BYTES_WORTH_PROCESSES = 16_000_000
 
@@ -29,133 +26,32 @@ class PackSettings(Settings):
     skip_bad: bool = False
 
 
-class _File(NamedTuple):
-    sha256: str
-    label: int
-    name: str
-
-
-@dataclass
-class Inventory:
-    """The distinct files of a source, by split and class. No image has been decoded yet."""
-
-    source: Source
-    classes: dict[str, list[str]]
-    files: dict[str, list[list[_File]]]
-    duplicates: dict[str, str]
-    unreadable: dict[str, str]
-    total_bytes: int
-
-    def fingerprint(self) -> str:
-        """A hash of the readable images' bytes, classes and splits, and not of any file name."""
-        return digest(
-            {
-                split: {
-                    name: [file.sha256 for file in files if file.name not in self.unreadable]
-                    for name, files in zip(self.classes[split], by_class, strict=True)
-                }
-                for split, by_class in self.files.items()
-            }
-        )
-
-
-def take_inventory(source: Source) -> Inventory:
-    """Hash every file, and drop the copies that would leak an answer into an episode."""
-    classes = {split: sorted(members) for split, members in source.splits.items()}
-    inventory = Inventory(source, classes, {}, {}, {}, 0)
-    held_out: dict[str, str] = {}
-    # Later splits come first, so that the copy which is kept is the held-out one.
-    for split in reversed([split for split in SPLITS if split in classes]):
-        inventory.files[split] = [
-            _distinct_files(inventory, source.splits[split][name], label, held_out)
-            for label, name in enumerate(classes[split])
-        ]
-        held_out |= {file.sha256: file.name for files in inventory.files[split] for file in files}
-    return inventory
-
-
-def _distinct_files(
-    inventory: Inventory, names: list[str], label: int, held_out: dict[str, str]
-) -> list[_File]:
-    kept: dict[str, str] = {}
-    for name in names:
-        try:
-            content = (inventory.source.root / name).read_bytes()
-        except OSError as error:
-            inventory.unreadable[name] = error.strerror or str(error)
-            continue
-        inventory.total_bytes += len(content)
-        sha256 = hashlib.sha256(content).hexdigest()
-        if original := held_out.get(sha256) or kept.get(sha256):
-            inventory.duplicates[name] = original
-        else:
-            kept[sha256] = name
-    return sorted(_File(sha256, label, name) for sha256, name in kept.items())
-
-
-def _plan_shards(by_class: list[list[_File]], shard_images: int) -> Iterator[list[_File]]:
-    """Deal each class out in runs: every class's first run, then every second run, and so on.
-
-    A shard thus holds as many classes as it can, and the first shards are a fair sample.
-    """
-    generator = random.Random(0)
-    runs = []
-    for files in by_class:
-        count = max(1, len(files) // _RUN_LENGTH)
-        runs += [(turn, generator.random(), files[turn::count]) for turn in range(count)]
-    shard: list[_File] = []
-    for _, _, run in sorted(runs):
-        if shard and len(shard) + len(run) > shard_images:
-            yield shard
-            shard = []
-        shard += run
-    if shard:
-        yield shard
-
-
 def _pack_shard(
-    root: Path, files: list[_File], dest: Location, name: str, shorter_side: int
+    root: Path, items: list[Item], labels: list[int], dest: Location, name: str, shorter_side: int
 ) -> tuple[Shard, dict[str, str]]:
     samples, unreadable = [], {}
-    for file in files:
+    for item, label in zip(items, labels, strict=True):
+        content = item.read(root)
+        content = content if isinstance(content, bytes) else to_png(content)
         try:
-            extension, image = for_shard((root / file.name).read_bytes(), shorter_side)
-            samples.append(Sample(file.label, file.name, extension, image))
+            samples.append(Sample(label, item.file, *for_shard(content, shorter_side, item.edit)))
         except UnreadableImageError as error:
-            unreadable[file.name] = str(error)
+            unreadable[item.file] = str(error)
     return write_shard(dest, name, samples), unreadable
 
 
 def pack(
-    inventory: Inventory,
-    dest: Location,
-    settings: PackSettings,
-    listener: Listener,
+    inventory: Inventory, dest: Location, settings: PackSettings, listener: Listener
 ) -> Dataset:
     """Write the shards, and last of all the manifest that makes them a data set."""
-    if dest.sizes() or (isinstance(dest, DiskLocation) and dest.path.is_file()):
-        raise UsageError(f"{dest} is not empty, and nothing is overwritten. Choose another folder.")
-    planned = [
-        (split, f"{split}-{index:05d}.tar", files)
-        for split in inventory.classes
-        for index, files in enumerate(_plan_shards(inventory.files[split], settings.shard_images))
-    ]
-    processes = -1 if inventory.total_bytes > _BYTES_WORTH_PROCESSES else 1
-    results = Parallel(processes, return_as="generator", batch_size=1, idle_worker_timeout=2)(
-        delayed(_pack_shard)(inventory.source.root, files, dest, name, settings.shorter_side)
-        for _, name, files in planned
-    )
-    shards: dict[str, list[Shard]] = {split: [] for split in inventory.classes}
+    _check_free(dest, inventory, settings)
+    _remove_own_files(dest)
+    (dest / UNFINISHED).write(b"This is no data set. Give `fsl pack` again to make it one.\n")
     try:
-        for done, ((split, _, _), (shard, bad)) in enumerate(zip(planned, results, strict=True), 1):
-            inventory.unreadable |= bad
-            shards[split].append(shard)
-            listener.activity("packing", done, len(planned))
+        shards = _write_shards(inventory, dest, settings, listener)
         notes = _account_for_left_out(inventory, settings.skip_bad)
     except BaseException:
-        results.close()
-        for _, name, _ in planned:
-            (dest / name).remove()
+        _remove_own_files(dest)
         raise
     manifest = Manifest(
         fingerprint=inventory.fingerprint(),
@@ -168,9 +64,58 @@ def pack(
         | inventory.unreadable,
     )
     manifest.store(dest / MANIFEST)
+    (dest / UNFINISHED).remove()
     for note in inventory.source.notes + notes:
         listener.note(note)
     return Dataset(dest, manifest)
+
+
+def _check_free(dest: Location, inventory: Inventory, settings: PackSettings) -> None:
+    """Empty, or with only what a pack that was killed has left."""
+    present, problem = dest.sizes(), ""
+    if there := Dataset.open(dest):
+        theirs, ours = there.fingerprint[:12], inventory.fingerprint()[:12]
+        problem = (
+            f"already holds a data set, with fingerprint {theirs} at {there.manifest.shorter_side}"
+            f" px. This one would have {ours} at {settings.shorter_side} px"
+        )
+    elif present and not (UNFINISHED in present and all(map(_OWN_FILES.fullmatch, present))):
+        problem = f"is not empty: it holds {some(sorted(present))}"
+    elif isinstance(dest, DiskLocation) and dest.path.is_file():
+        problem = "is a file"
+    if problem:
+        raise UsageError(f"{dest} {problem}. Nothing is overwritten, so choose another folder.")
+
+
+def _remove_own_files(dest: Location) -> None:
+    # The mark goes last.
+    for name in sorted(filter(_OWN_FILES.fullmatch, dest.sizes()), key=UNFINISHED.__eq__):
+        (dest / name).remove()
+
+
+def _write_shards(
+    inventory: Inventory, dest: Location, settings: PackSettings, listener: Listener
+) -> dict[str, list[Shard]]:
+    root, classes = inventory.source.root, inventory.classes
+    numbers = {name: number for names in classes.values() for number, name in enumerate(names)}
+    planned = [
+        (split, f"{split}-{index:05d}.tar", runs)
+        for split in classes
+        for index, runs in enumerate(inventory.plan_shards(split, settings.shard_images))
+    ]
+    tasks = (
+        (root, items, [numbers[item.label] for item in items], dest, name, settings.shorter_side)
+        for _, name, runs in planned
+        for items in [inventory.items_of(runs)]
+    )
+    shards: dict[str, list[Shard]] = {split: [] for split in classes}
+    pays = inventory.total_bytes > _BYTES_WORTH_PROCESSES
+    with on_all_cores(_pack_shard, tasks, pays) as results:
+        for done, ((split, _, _), (shard, bad)) in enumerate(zip(planned, results, strict=True), 1):
+            inventory.unreadable |= bad
+            shards[split].append(shard)
+            listener.activity("packing", done, len(planned))
+    return shards
 
 
 def _account_for_left_out(inventory: Inventory, skip_bad: bool) -> list[str]:
@@ -178,12 +123,8 @@ def _account_for_left_out(inventory: Inventory, skip_bad: bool) -> list[str]:
     for name, original in list(duplicates.items()):
         if original in unreadable:
             unreadable[name] = unreadable[duplicates.pop(name)]
-    if unreadable and not skip_bad:
-        listing = "".join(f"\n  {name}: {why}" for name, why in sorted(unreadable.items()))
-        raise UsageError(
-            f"Cannot read {len(unreadable)} image(s) in {inventory.source.root}:{listing}\n"
-            "Mend or remove them, or leave them out with `fsl pack --skip-bad`."
-        )
+    if not skip_bad:
+        refuse_unreadable(unreadable, "fsl pack", f" in {inventory.source.root}")
     return [
         f"Left out {len(names)} {kind}: {some(sorted(names))}."
         for kind, names in (("unreadable file(s)", unreadable), ("duplicate(s)", duplicates))

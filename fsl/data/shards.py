@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import tarfile
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -22,22 +23,23 @@ class Sample:
 
 
 def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
-    # Imported here because it imports torch, which the process that plans a pack has no use for.
-    from webdataset import TarWriter
-
+    """Not with webdataset's writer, which would import torch into every process that packs."""
     stream = io.BytesIO()
-    with TarWriter(stream, mtime=0, encoder=False) as writer:
+    with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
         for position, sample in enumerate(samples):
-            writer.write(
-                {
-                    # Keys are split at dots, so the user's file name is a field instead.
-                    "__key__": f"{file.removesuffix('.tar')}-{position:05d}",
-                    sample.extension: sample.image,
-                    "cls": str(sample.label).encode(),
-                    "json": json.dumps({"file": sample.file}).encode(),
-                    **sample.extras,
-                }
-            )
+            fields = {
+                sample.extension: sample.image,
+                "cls": str(sample.label).encode(),
+                # Keys are split at dots, so the user's file name is a field instead.
+                "json": json.dumps({"file": sample.file}).encode(),
+                **sample.extras,
+            }
+            for extension, value in sorted(fields.items()):
+                member = tarfile.TarInfo(f"{file.removesuffix('.tar')}-{position:05d}.{extension}")
+                member.size, member.mode = len(value), 0o444
+                # As webdataset has them, so that the same images keep their shards' checksums.
+                member.uname = member.gname = "bigdata"
+                archive.addfile(member, io.BytesIO(value))
     content = stream.getvalue()
     (root / file).write(content)
     return Shard(

@@ -23,8 +23,13 @@ def encode(image, kind="PNG", **options):
         (encode(Image.new("RGB", (8, 8), (255, 0, 0)).convert("P")), (255, 0, 0)),
         (encode(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG"), (0, 255, 255)),
         (encode(Image.new("RGB", (8, 8), (1, 2, 3)), "BMP"), (1, 2, 3)),
+        *(
+            (encode(Image.new("RGB", (64, 64), (200, 40, 90)), kind, quality=95), (200, 40, 90))
+            for kind in ("WEBP", "HEIF", "AVIF")
+        ),
+        (encode(Image.new("I;16", (8, 8), 0x4000), "TIFF"), (64, 64, 64)),
     ],
-    ids=["grey", "one-bit", "16-bit", "transparent", "palette", "cmyk", "bmp"],
+    ids="grey one-bit 16-bit transparent palette cmyk bmp webp heic avif tiff".split(),  # noqa: SIM905
 )
 def test_a_plain_reader_of_the_shard_sees_what_a_viewer_shows(content, colour):
     stored = Image.open(io.BytesIO(for_shard(content, 256)[1])).convert("RGB")
@@ -53,6 +58,18 @@ def test_pixels_are_the_centre_square():
     assert (to_pixels(encode(wide), 10) == (0, 0, 255)).all()
 
 
-def test_an_enormous_image_is_refused():
-    with pytest.raises(UnreadableImageError), pytest.warns(Image.DecompressionBombWarning):
-        for_shard(encode(Image.new("1", (15_000, 14_000))), 256)
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [15_000, 30_000])
+def test_an_enormous_image_is_refused_from_its_header(side):
+    with pytest.raises(UnreadableImageError, match="200 megapixels"):
+        for_shard(f"P6 {side} {side} 255 ".encode(), 256)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_cut_file_is_refused(kind):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    whole = encode(Image.fromarray(noise), kind)
+    for length in (0, 10, 40, len(whole) // 2):
+        with pytest.raises(UnreadableImageError):
+            for_shard(whole[:length], 256)

@@ -1,12 +1,17 @@
+import hashlib
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import webdataset
 
 from fsl.data.shards import read_shard
 from fsl.errors import UsageError
-from tests.helpers import Notes, flip_a_bit, pack_folder
+from fsl.records import digest
+from fsl.storage import locate
+from tests.helpers import Notes, flip_a_bit, make_job, pack_folder
 
 
 @pytest.fixture
@@ -71,6 +76,45 @@ def test_nothing_is_overwritten(source, tmp_path):
     with pytest.raises(UsageError, match="not empty"):
         pack_folder(source, tmp_path / "packed")
     assert (tmp_path / "packed/train-00000.tar").read_text() == "mine"
+    first = pack_folder(source, tmp_path / "other").fingerprint[:12]
+    (source / "train/train001/0.png").unlink()
+    with pytest.raises(UsageError, match=f"{first} at 256 px. This one would have (?!{first})"):
+        pack_folder(source, tmp_path / "other")
+
+
+def test_the_fingerprint_is_the_hash_of_each_classes_checksums(patterns, patterns_folder):
+    def checksums(folder):
+        return sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in folder.iterdir())
+
+    splits = {
+        s.name: {c.name: checksums(c) for c in s.iterdir()} for s in patterns_folder.iterdir()
+    }
+    assert patterns.fingerprint == digest(splits)
+
+
+def test_all_cores_give_the_same_shards(source, tmp_path, patterns, monkeypatch):
+    monkeypatch.setattr("fsl.data.pack._BYTES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("fsl.data.inventory._FILES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("fsl.data.inventory._FILES_IN_A_TASK", 37)
+    assert pack_folder(source, tmp_path / "packed", shard_images=48).manifest == patterns.manifest
+
+
+def test_a_killed_pack_is_no_data_set_and_can_be_given_again(source, tmp_path, patterns):
+    script = f"""
+import os
+from fsl import api, listener
+class Killer(listener.Listener):
+    def activity(self, text, done=0, total=None):
+        if (text, done) == ("packing", 8):
+            os.kill(os.getpid(), 9)
+api.pack({str(source)!r}, {str(tmp_path / "packed")!r}, shard_images=24, listener=Killer())
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert len(list(tmp_path.glob("packed/*.tar"))) == 8
+    with pytest.raises(UsageError, match="has not finished"):
+        make_job(tmp_path / "packed")
+    assert pack_folder(source, tmp_path / "packed", shard_images=48).manifest == patterns.manifest
+    assert set(locate(tmp_path / "packed").sizes()) == set(patterns.root.sizes())
 
 
 def test_a_cut_altered_or_missing_shard_is_an_error_that_names_it(source, tmp_path):

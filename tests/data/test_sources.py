@@ -1,7 +1,21 @@
+from types import SimpleNamespace
+
 import pytest
 
-from fsl.data.sources import scan
+from fsl.data import sources
+from fsl.data.sources.splitting import complete_splits
 from fsl.errors import UsageError
+
+
+def scan(root):
+    """Each split's classes with their files, and the notes."""
+    source, found, files = sources.scan(root), {}, {}
+    for picture in source.pictures:
+        found.setdefault(picture.split, set()).add(picture.label)
+        files.setdefault(picture.label, []).append(picture.file)
+    classes = complete_splits(found, source.notes)
+    splits = {split: {name: files[name] for name in names} for split, names in classes.items()}
+    return SimpleNamespace(splits=splits, notes=source.notes)
 
 
 def touch(root, *names):
@@ -70,7 +84,7 @@ def test_clutter_is_counted_and_never_a_class(tmp_path):
         ([], "does not exist"),
         (["a.txt"], "no images"),
         (["1.jpg"], "not in class folders"),
-        (["a/1.jpg", "b/1.jpg"], "at least 6"),
+        (["a/1.jpg", "b/1.jpg"], "(?s)at least 6.*fsl predict timm/"),
     ],
 )
 def test_each_mistake_has_its_message(tmp_path, files, message):

@@ -1,0 +1,43 @@
+"""A stream of tasks on all cores, of which only a few are in memory."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import joblib
+from joblib.externals.loky import get_reusable_executor
+
+T = TypeVar("T")
+
+# Also how long the processes outlive a command that was killed.
+_IDLE_SECONDS = 5
+
+
+@contextmanager
+def on_all_cores(
+    work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], pays: bool
+) -> Iterator[Iterator[T]]:
+    """The results, in order. Nothing is still running once the block has ended."""
+    cores = joblib.cpu_count()
+    if not pays or cores == 1:
+        yield itertools.starmap(work, tasks)
+        return
+    processes = get_reusable_executor(cores, timeout=_IDLE_SECONDS)
+
+    def results() -> Iterator[T]:
+        running = deque[Future[T]]()
+        for task in tasks:
+            running.append(processes.submit(work, *task))
+            if len(running) > 2 * cores:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    try:
+        yield results()
+    except BaseException:
+        processes.shutdown(kill_workers=True)
+        raise
