@@ -24,11 +24,11 @@ class DivergedError(FslError):
     """The settings make the loss or the weights NaN, so trying again would not help."""
 
 
-def suggest(typed: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or else lists them all."""
+def suggest(typed: str, valid: Iterable[str], most: int = 50) -> str:
+    """A sentence that offers the nearest valid name, or else lists them."""
     names = sorted(valid)
     nearest = difflib.get_close_matches(typed, names, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {some(names, most)}."
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

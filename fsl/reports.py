@@ -1,7 +1,9 @@
 """What the commands return, and print with --json."""
 
+import csv
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +15,18 @@ def shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def as_csv(rows: Iterable[Sequence[object]]) -> str:
+    """A name that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def guarded(cell: object) -> object:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(guarded, row) for row in rows)
+    return text.getvalue()
 
 
 class Score(Settings):
@@ -47,6 +61,28 @@ class Variance(Settings):
 
     intra_class: float
     inter_class: float
+
+
+class ClassAccuracy(Settings):
+    name: str
+    accuracy: float
+    queries: int
+
+
+class Confusion(Settings):
+    truth: str
+    prediction: str
+    queries: int
+
+
+class Prediction(Settings):
+    image: str
+    label: str | None
+    """None if no class reaches the least probability that was asked for."""
+    probability: float
+    """Of the likeliest class."""
+    shortlist: int | None
+    """If the head saw only the classes that are nearest by cosine, their number."""
 
 
 class SplitReport(Settings):
@@ -111,6 +147,10 @@ class EvaluateReport(Score):
     """Paired: this model less the other, episode by episode."""
     variance: Variance
     against_variance: Variance | None
+    classes: list[ClassAccuracy]
+    """The hardest first."""
+    confusions: list[Confusion]
+    """The most frequent."""
 
 
 class EraseReport(Settings):

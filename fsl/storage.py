@@ -72,6 +72,14 @@ def locate_output(uri: str | os.PathLike[str]) -> Location:
     return location
 
 
+def locate_new(uri: str | os.PathLike[str]) -> Location:
+    """The same, for a file that must not be there yet."""
+    file = locate_output(uri)
+    if file.read_if_present() is not None:
+        raise UsageError(f"{file} exists, and nothing is overwritten. Choose another name.")
+    return file
+
+
 class DiskLocation(Location):
     @property
     def path(self) -> Path:

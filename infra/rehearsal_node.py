@@ -23,7 +23,7 @@ if __name__ == "__main__":
         max_worker_port=0,
         node_manager_port=0,
         dashboard_agent_listen_port=None,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
     )
     node = Node(settings, head=False)
     print("Ray runtime started.", flush=True)

@@ -5,7 +5,7 @@ import socket
 import pytest
 from hypothesis import settings
 
-from tests.helpers import pack_folder, write_classes
+from tests.helpers import pack_folder, run_job, write_classes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,6 +40,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_ENDPOINT_URL="http://127.0.0.1:5555",
     RES_OPTIONS="attempts:0",
+    HF_HUB_OFFLINE="1",
 )
 
 
@@ -47,6 +48,20 @@ os.environ.update(
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def fsl(capsys, monkeypatch):
+    from fsl.cli.main import main
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +90,37 @@ def glyph_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def glyphs(glyph_folder, tmp_path_factory):
     return pack_folder(glyph_folder, tmp_path_factory.mktemp("packed"))
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """Two tiny timm networks by their names, which the hub's cache then holds."""
+    import timm
+    import torch
+    from huggingface_hub import constants
+    from safetensors.torch import save_model
+
+    cache, networks, commit = tmp_path_factory.mktemp("hub"), {}, "0" * 40
+    for name in ("test_vit.r160_in1k", "test_resnet.r160_in1k"):
+        torch.manual_seed(0)
+        networks[f"timm/{name}"] = network = timm.create_model(name).eval()
+        folder = cache / f"models--timm--{name}"
+        (folder / "snapshots" / commit).mkdir(parents=True)
+        (folder / "refs").mkdir()
+        (folder / "refs/main").write_text(commit)
+        save_model(network, folder / "snapshots" / commit / "model.safetensors")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        yield networks
+
+
+@pytest.fixture(scope="session")
+def tiny_model(patterns, tmp_path_factory):
+    """The folder of a trained ProtoNet."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSL_HOME", str(tmp_path_factory.mktemp("tiny")))
+        job, _ = run_job(patterns, test=False)
+    return job.run.model.uri
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,8 @@
 
 from fsl.api.evaluating import evaluate
 from fsl.api.packing import pack
+from fsl.api.predicting import load
 from fsl.api.running import erase, train
 from fsl.api.tuning import tune
 
-__all__ = ["erase", "evaluate", "pack", "train", "tune"]
+__all__ = ["erase", "evaluate", "load", "pack", "train", "tune"]

@@ -2,7 +2,8 @@
 
 from fsl.api.finding import find_model, find_storage
 from fsl.listener import LOG, Listener
-from fsl.reports import EvaluateReport, Score
+from fsl.reports import EvaluateReport, Score, as_csv
+from fsl.storage import locate_new
 
 
 def evaluate(
@@ -16,12 +17,16 @@ def evaluate(
     episodes: int = 2000,
     against: str | None = None,
     mirror: bool | None = None,
+    rows: str | None = None,
     storage: str | None = None,
     listener: Listener = LOG,
 ) -> EvaluateReport:
-    """Score a model on seeded episodes, in this process. `against` meets the same episodes."""
+    """Score a model on seeded episodes, in this process. `against` meets the same episodes.
+
+    `rows` is a new CSV file, for a row on each query.
+    """
     listener.activity("starting")
-    from fsl.evaluation import inspection, scoring
+    from fsl.evaluation import inspection, mistakes, scoring
     from fsl.hardware import Hardware
     from fsl.models.saving import load_model, read_card
     from fsl.pipeline.datasets import open_data
@@ -30,7 +35,7 @@ def evaluate(
     from fsl.tracking.figures import draw_sheet
     from fsl.tracking.store import Store
 
-    root = find_storage(storage)
+    root, table = find_storage(storage), locate_new(rows) if rows else None
     folders = [find_model(name, root) for name in (model, against) if name]
     card, models = read_card(folders[0]), [load_model(folder) for folder in folders]
     way, shot = way or card.dimensions.way, shot or card.shot
@@ -53,12 +58,19 @@ def evaluate(
         entry.describe(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
         listener.activity(f"scoring on {split}")
         hardware = Hardware.detect(card.recipe.get("precision", "auto"))
-        accuracies, variances = [], []
+        answers, variances = [], []
         for each in models:
             features = scoring.embed_split(each, images, hardware)
-            accuracies.append(scoring.score_features(each, features, protocol, hardware, Team()))
+            answers.append(scoring.answer(each, features, protocol, hardware, Team()))
             variances.append(inspection.variance(each, features, hardware))
-        ours, *others = accuracies
+        ours, *others = (each.accuracies() for each in answers)
+        classes = mistakes.by_class(answers[0], images.classes)
+        confusions = mistakes.confusions(answers[0], images.classes)
+        entry.log_table("classes", [row.model_dump() for row in classes])
+        entry.log_table("confusions", [row.model_dump() for row in confusions])
+        if table:
+            lines = mistakes.query_rows(answers[0], images.classes, features.files)
+            table.write(as_csv(lines).encode())
         score = Score.of(ours)
         theirs = Score.of(others[0]) if others else None
         difference = Score.of(ours - others[0]) if others else None
@@ -81,4 +93,6 @@ def evaluate(
         difference=difference,
         variance=variances[0],
         against_variance=variances[1] if others else None,
+        classes=classes,
+        confusions=confusions,
     )

@@ -12,7 +12,9 @@ def find_storage(uri: str | None) -> Location:
 
 
 def find_model(model: str, storage: Location) -> Location:
-    """A model folder, a run's name, or an MLflow URI."""
+    """A model folder, a run's name, an MLflow URI, or `timm/NAME`."""
+    from fsl.models.backbones.pretrained import is_timm
+    from fsl.models.pretrained import pretrained_model
     from fsl.models.saving import CARD
     from fsl.pipeline.runs import Run
 
@@ -22,11 +24,13 @@ def find_model(model: str, storage: Location) -> Location:
         return Store().fetch_model(model)
     if (locate(model) / CARD).read_if_present():
         return locate(model)
+    if is_timm(model):
+        return pretrained_model(model, locate(home()))
     run = Run.find(storage, model)
     if run is None:
         raise UsageError(
-            f"{model} is not a folder with a {CARD}, a run in {storage}, or an MLflow URI. "
-            "`fsl train` ends by printing its model's folder."
+            f"{model} is not a folder with a {CARD}, a run in {storage}, an MLflow URI or "
+            "timm/NAME. `fsl train` ends by printing its model's folder."
         )
     if not (run.model / CARD).read_if_present():
         raise UsageError(f"The run {model} has not finished. Give its command again to resume it.")

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fsl.errors import FslError
+from fsl.errors import FslError, UsageError
 
 app = typer.Typer(
     help="Train few-shot image classifiers, on a Ray cluster or on this machine.",
@@ -30,7 +30,14 @@ _WORKERS_HELP = "Default: one per GPU, else one. 0 runs without Ray."
 Name = Annotated[str | None, Option(help="Default: from the recipe, settings and data.")]
 Budget = Annotated[float, Option(help="Multiplies the length of every training stage.")]
 Fresh = Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")]
-Model = Annotated[str, Argument(help="A model folder, a run's name, or a runs:/ or models:/ URI.")]
+Model = Annotated[
+    str, Argument(help="A model folder, a run's name, a runs:/ or models:/ URI, or timm/NAME.")
+]
+Support = Annotated[
+    list[str],
+    Option(metavar="DIR_OR_FILE", help="A folder per class, or a saved support. May be repeated."),
+]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")]
 _DATA_HELP = "Packed shards, on disk or s3://, or a folder of images, packed on first use."
 
 
@@ -44,7 +51,7 @@ def pack(
     crop: Annotated[bool, Option("--crop", help="Crop CUB's images to their boxes.")] = False,
     size: Annotated[int, Option(min=8, metavar="PX", help="The longest shorter side.")] = 256,
     shard_images: Annotated[int, Option(min=1, help="Images in a shard.")] = 1024,
-    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")] = False,
+    skip_bad: SkipBad = False,
     as_json: Json = False,
 ) -> None:
     """Pack images into webdataset shards."""
@@ -145,6 +152,9 @@ def evaluate(
     mirror: Annotated[
         bool | None, Option(help="Also see each image mirrored. Default: each model's own setting.")
     ] = None,
+    rows: Annotated[
+        str | None, Option(metavar="FILE.csv", help="Write a row for each query.")
+    ] = None,
     storage: Storage = None,
     as_json: Json = False,
 ) -> None:
@@ -164,6 +174,7 @@ def evaluate(
             episodes=episodes,
             against=against,
             mirror=mirror,
+            rows=rows,
             storage=storage,
             listener=listener,
         )
@@ -211,6 +222,94 @@ def erase(
             listener=listener,
         )
     show(json.dumps(report.model_dump()) if as_json else of_erase(report))
+
+
+@app.command()
+def predict(
+    model: Model,
+    support: Support,
+    images: Annotated[list[str] | None, Argument(metavar="IMAGE_OR_DIR...")] = None,
+    save_support: Annotated[
+        str | None, Option(metavar="FILE", help="Save the embedded support, to give it again.")
+    ] = None,
+    min_probability: Annotated[
+        float, Option(min=0, max=1, metavar="P", help="Below this, answer 'none of these'.")
+    ] = 0.0,
+    sheet: Annotated[str | None, Option(metavar="FILE.png", help="Draw a contact sheet.")] = None,
+    precision: Annotated[
+        Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where it is native.")
+    ] = "float32",
+    skip_bad: SkipBad = False,
+    storage: Storage = None,
+    as_json: Json = False,
+    as_table: Annotated[bool, Option("--csv", help="Print the result as CSV.")] = False,
+) -> None:
+    """Name the class of each image, from a few examples of each class."""
+    from fsl import api
+    from fsl.cli.summaries import of_predictions
+    from fsl.cli.terminal import show, terminal
+    from fsl.predicting.reading import find_images
+    from fsl.reports import Prediction, as_csv
+    from fsl.storage import locate_new
+
+    if not (images or save_support):
+        raise UsageError("Give images to classify, or --save-support FILE.")
+    if as_json and as_table:
+        raise UsageError("Give --json or --csv, and not both.")
+    picture, notes = locate_new(sheet) if sheet else None, list[str]()
+    found = find_images(images or [], notes)
+    with terminal() as listener:
+        for note in notes:
+            listener.note(note)
+        predictor = api.load(
+            model,
+            support,
+            precision=precision,
+            skip_bad=skip_bad,
+            storage=storage,
+            listener=listener,
+        )
+        if save_support:
+            predictor.save_support(save_support)
+            listener.note(f"Saved the support of {len(predictor.classes)} classes.")
+        predictions = predictor.predict_named(found, min_probability) if found else []
+    rows = [prediction.model_dump() for prediction in predictions]
+    if as_json:
+        show(json.dumps(rows))
+    elif as_table:
+        show(
+            as_csv([list(Prediction.model_fields), *(list(r.values()) for r in rows)]).rstrip("\n")
+        )
+    elif predictions:
+        show(of_predictions(predictions))
+    if picture and predictions:
+        from fsl.tracking.figures import draw_predictions
+
+        picture.write(draw_predictions(predictions))
+
+
+@app.command()
+def export(
+    model: Model,
+    support: Support,
+    out: Annotated[str, Option(metavar="FILE.onnx")],
+    storage: Storage = None,
+    as_json: Json = False,
+) -> None:
+    """Write a model and its support as one ONNX file."""
+    from fsl import api
+    from fsl.cli.terminal import show, terminal
+    from fsl.storage import locate_new
+
+    file = locate_new(out)
+    with terminal() as listener:
+        predictor = api.load(model, support, storage=storage, listener=listener)
+        listener.activity("exporting")
+        predictor.export(out)
+    classes, size = predictor.classes, predictor.model.dimensions.image_size
+    report = {"file": str(file), "classes": classes, "image_size": size}
+    summary = f"Wrote {file}, for {len(classes)} classes and images of {size} px."
+    show(json.dumps(report) if as_json else summary)
 
 
 @app.command()

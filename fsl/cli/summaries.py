@@ -4,6 +4,7 @@ from fsl.reports import (
     EraseReport,
     EvaluateReport,
     PackReport,
+    Prediction,
     Score,
     TrainReport,
     TuneReport,
@@ -43,15 +44,28 @@ def of_tune(report: TuneReport) -> str:
         scores = (str(score or "") for score in (trial.validation, trial.rescored, trial.test))
         values = map(shown, trial.params.values())
         rows.append([str(trial.number), *values, f"{trial.length:.0%}", *scores, trial.state])
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
     facts = {"Best": f"trial {best.number}, on data {report.fingerprint[:12]}"}
     if score := best.test or best.rescored or best.validation:
         split = "Test" if best.test else "Validation"
         facts[split] = f"{score} ({score.episodes:,} episodes)"
     facts |= {"Model": best.model, "Recipe": best.recipe}
-    return "\n".join([*lines, "", _table(facts | _run(report))])
+    return "\n".join([_aligned(rows), "", _table(facts | _run(report))])
+
+
+def of_predictions(predictions: list[Prediction]) -> str:
+    rows = [[p.image, p.label or "(none of these)", f"{p.probability:.1%}"] for p in predictions]
+    # A line break in a name would pass for another row.
+    return _aligned(
+        [["image", "label", "probability"], *([c.replace("\n", "\\n") for c in r] for r in rows)]
+    )
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Without the columns that have only their heading."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in zip(*columns, strict=True))
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def of_erase(report: EraseReport) -> str:
@@ -72,6 +86,10 @@ def of_evaluate(report: EvaluateReport) -> str:
     rows["Variance"] = _variance(report.variance)
     if report.against_variance:
         rows["Variance"] += f"; against {_variance(report.against_variance)}"
+    hardest = (f"{row.name} ({row.accuracy:.0%})" for row in report.classes[:3])
+    rows["Hardest"] = ", ".join(hardest)
+    if pairs := report.confusions[:3]:
+        rows["Confused"] = ", ".join(f"{pair.truth} as {pair.prediction}" for pair in pairs)
     return _table(rows)
 
 

@@ -1,6 +1,6 @@
 """Decoded images held in memory, where episodes can reach them by index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ Transform = Callable[[Tensor], Tensor]
 
 # On a CPU, a batch whose activations stay in the cache.
 _CPU_BATCH, _GPU_BATCH = 32, 512
+_LARGEST_SIDE_FOR_FULL_BATCHES = 112
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Pool:
     """[images, size, size, 3] uint8 pixels, or whatever a transform made of them."""
     labels: NDArray[np.int64]
     holes: Holes | None = None
+    files: Sequence[str] = ()
 
     def take(self, indices: Tensor, device: torch.device) -> Tensor:
         indices = indices.to(self.items.device, non_blocking=True)
@@ -33,7 +35,7 @@ class Pool:
 
     def transformed(self, transform: Transform, hardware: Hardware) -> "Pool":
         return Pool(
-            _join(_in_batches(transform, self.items, hardware), len(self.labels), hardware),
+            join(_in_batches(transform, self.items, hardware), len(self.labels), hardware),
             self.labels,
         )
 
@@ -42,7 +44,7 @@ def load_pool(
     split: Split, image_size: int, hardware: Hardware, transform: Transform | None = None
 ) -> Pool:
     """All of `split`. With a transform, only one shard's pixels are in memory at a time."""
-    labels: list[int] = []
+    labels, files = list[int](), list[str]()
     holes = Holes(split, image_size) if split.erased else None
 
     def blocks() -> Iterator[Tensor]:
@@ -50,21 +52,28 @@ def load_pool(
             if samples := read_shard(split, shard):
                 for sample in samples:
                     labels.append(sample.label)
+                    files.append(sample.file)
                     if holes:
                         holes.add(sample.extras)
                 pixels = pixels_of(samples, image_size)
                 yield from _in_batches(transform, pixels, hardware) if transform else [pixels]
 
-    items = _join(blocks(), split.images, hardware)
-    return Pool(items, np.array(labels, np.int64), holes)
+    items = join(blocks(), split.images, hardware)
+    return Pool(items, np.array(labels, np.int64), holes, files)
 
 
 def pixels_of(samples: list[Sample], image_size: int) -> Tensor:
     return torch.from_numpy(np.stack([to_pixels(sample.image, image_size) for sample in samples]))
 
 
+def batch_size(hardware: Hardware, side: int) -> int:
+    """For embedding images."""
+    share = min(1, _LARGEST_SIDE_FOR_FULL_BATCHES / side) ** 2
+    return max(1, round(share * (_GPU_BATCH if hardware.is_gpu else _CPU_BATCH)))
+
+
 def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iterator[Tensor]:
-    size = _GPU_BATCH if hardware.is_gpu else _CPU_BATCH
+    size = batch_size(hardware, items.shape[1] if items.dtype == torch.uint8 else 1)
     for start in range(0, len(items), size):
         batch = items[start : start + size].to(hardware.device)
         count = len(batch)
@@ -76,7 +85,7 @@ def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iter
         yield block[:count]
 
 
-def _join(blocks: Iterator[Tensor], count: int, hardware: Hardware) -> Tensor:
+def join(blocks: Iterator[Tensor], count: int, hardware: Hardware) -> Tensor:
     """Like torch.cat, but never holding the whole twice."""
     items, start = torch.empty(0), 0
     for block in blocks:

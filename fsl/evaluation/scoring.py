@@ -1,12 +1,15 @@
 """Embed each image once, then score any number of episodes by index."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
+from torch import Tensor
 
 from fsl.data.augment import to_images
-from fsl.data.episodes import ABSENT, EpisodeShape, Sampler
+from fsl.data.episodes import ABSENT, Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
 from fsl.hardware import Hardware
@@ -50,26 +53,52 @@ def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
     return load_pool(split, size, hardware, lambda pixels: model.embed(to_images(pixels)))
 
 
-@torch.no_grad()
 def score_features(
     model: Method, share: Pool, protocol: Protocol, hardware: Hardware, team: Team
 ) -> NDArray[np.float64]:
     """Each episode's accuracy, given this worker's share of the embedded images."""
-    features = _gather(share, team)
+    own = answer(model, _gather(share, team), protocol, hardware, team).accuracies()
+    return np.concatenate(team.gather(own))
+
+
+@dataclass(frozen=True)
+class Answers:
+    episodes: Episodes
+    slots: Tensor
+    """[episodes, queries], as predicted."""
+
+    def accuracies(self) -> NDArray[np.float64]:
+        labels = self.episodes.query_labels
+        return ((self.slots == labels).sum(1).double() / (labels != ABSENT).sum(1)).numpy()
+
+    def flat(self) -> list[NDArray[np.int64]]:
+        """Each query's episode, image, true class and predicted class."""
+        episodes = self.episodes
+        rows, columns = (episodes.query_labels != ABSENT).nonzero().unbind(1)
+        truths, predictions = (
+            episodes.classes[rows, slots[rows, columns]]
+            for slots in (episodes.query_labels, self.slots)
+        )
+        return [t.numpy() for t in (rows, episodes.queries[rows, columns], truths, predictions)]
+
+
+@torch.no_grad()
+def answer(
+    model: Method, features: Pool, protocol: Protocol, hardware: Hardware, team: Team
+) -> Answers:
+    """This worker's share of the episodes, given all embedded images."""
     draw = Sampler(features.labels, protocol.shape).draw(
         np.random.default_rng(protocol.seed), protocol.episodes
     )
-    episodes = draw.rows(team.share(protocol.episodes)).episodes(protocol.shot).to(hardware.device)
-    values = _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
+    own = draw.rows(team.share(protocol.episodes)).episodes(protocol.shot)
+    episodes, values = own.to(hardware.device), _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
     at_once = max(1, values // (protocol.shape.images * features.items[0].numel()))
     predictions = torch.empty_like(episodes.query_labels)
     with hardware.autocast():
         for start in range(0, len(predictions), at_once):
             rows = slice(start, start + at_once)
             predictions[rows] = model.logits(features.items, episodes.rows(rows)).argmax(-1)
-    labels = episodes.query_labels
-    accuracies = (predictions == labels).sum(1).double() / (labels != ABSENT).sum(1)
-    return np.concatenate(team.gather(accuracies.cpu().numpy()))
+    return Answers(own, predictions.cpu())
 
 
 def _gather(share: Pool, team: Team) -> Pool:

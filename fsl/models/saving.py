@@ -47,7 +47,13 @@ def load_weights(network: nn.Module, file: Location, sha256: str) -> None:
     weights = file.read_if_present() or b""
     if hashlib.sha256(weights).hexdigest() != sha256:
         raise UsageError(f"{file} is missing or damaged. Copy the model again.")
-    network.load_state_dict(safetensors.torch.load(weights))
+    try:
+        network.load_state_dict(safetensors.torch.load(weights))
+    except RuntimeError as error:
+        raise UsageError(
+            f"{file} does not hold the network that its card describes. To put another head on a "
+            "backbone, train that head: set the stage's `start` to this model."
+        ) from error
 
 
 def save_model(model: Method, folder: Location, shot: int, recipe: dict[str, Any]) -> None:

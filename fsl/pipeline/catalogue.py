@@ -65,8 +65,13 @@ def read_fields(name_or_file: str, kind: str, folder: Path) -> dict[str, Any]:
     return fields
 
 
+def read_own_fields(name_or_file: str) -> dict[str, Any]:
+    """Without those of a recipe that it extends."""
+    return read_fields(name_or_file, "recipe", _SHIPPED)
+
+
 def read_recipe(name_or_file: str) -> dict[str, Any]:
-    fields = read_fields(name_or_file, "recipe", _SHIPPED)
+    fields = read_own_fields(name_or_file)
     if (parent := fields.pop("extends", None)) is None:
         return fields
     if not isinstance(parent, str) or parent not in shipped():

@@ -7,7 +7,7 @@ import torch
 
 from fsl.data.manifest import Split
 from fsl.errors import UsageError
-from fsl.models.methods import build
+from fsl.models.methods import build, users_code
 from fsl.models.methods.base import Dimensions
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import Request
@@ -73,7 +73,9 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
         features = model.embed(torch.zeros(1, 3, side, side))[:, None]
         support = features.expand(-1, size.way, *features.shape[2:])
         model.score(model.adapt(support, torch.arange(size.way)[None], size.way), features)
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:
+        if users_code(settings):
+            raise
         raise UsageError(
             f"In stage {name}, {settings.method} on {settings.backbone} cannot train at {side} px "
             f"and be scored at {recipe.image_size} px. "
@@ -85,9 +87,10 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
             f"one of {side} px. Raise image_size, or set model.modulation=none."
         )
     has_head = any(not key.startswith("backbone.") for key, _ in model.named_parameters())
-    if stage.freeze_backbone and not has_head:
+    if stage.freeze_backbone and not has_head and not recipe.start_of(name):
         raise UsageError(
-            f"{settings.method} has only its backbone to train. Unset {name}.freeze_backbone."
+            f"{settings.method} has only its backbone to train, and that starts from random "
+            f"weights. Unset {name}.freeze_backbone."
         )
 
 

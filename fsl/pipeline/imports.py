@@ -6,8 +6,12 @@ from collections.abc import Callable
 from fsl.data.manifest import Split
 from fsl.erasing.inpainters import OnnxInpainter
 from fsl.errors import UsageError
+from fsl.home import home
 from fsl.models.backbones import Backbone
-from fsl.models.methods.base import BackboneSettings
+from fsl.models.backbones.pretrained import configuration, is_timm
+from fsl.models.methods import users_code
+from fsl.models.methods.base import BackboneSettings, Method
+from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import import_model, load_model, read_card
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.stage_settings import EraseStage, ModelStage
@@ -24,11 +28,17 @@ def import_inputs(
         network: BackboneSettings = recipe.model
         classes = len(train.classes)
         if start and start not in recipe.stages:
-            folder = find_model(start)
+            size = recipe.image_size
+            # On the driver, so that the workers need not reach the hub.
+            folder = (
+                pretrained_model(start, locate(home()), size)
+                if is_timm(start)
+                else find_model(start)
+            )
             model = load_model(folder)
             network, classes = model.settings, model.dimensions.base_classes
             if isinstance(stage, ModelStage):
-                _check_same_backbone(folder, network, recipe.model)
+                _check_same_backbone(folder, model, recipe)
             elif not model.settings.classifies:
                 raise UsageError(
                     f"{folder} has no classifier of base classes to give activation maps. "
@@ -36,6 +46,8 @@ def import_inputs(
                 )
             copies[start] = import_model(folder, storage)
             checksums[f"{name}_start"] = read_card(copies[start]).weights_sha256
+        if isinstance(stage, ModelStage):
+            checksums |= users_code(recipe.model_of(name))
         if isinstance(stage, EraseStage):
             _check_maps(name, stage, network, classes, recipe.image_size)
             if file := stage.onnx_file:
@@ -46,14 +58,19 @@ def import_inputs(
     return copies, checksums
 
 
-def _check_same_backbone(
-    folder: Location, theirs: BackboneSettings, ours: BackboneSettings
-) -> None:
+def _check_same_backbone(folder: Location, model: Method, recipe: Recipe) -> None:
+    theirs, ours, size = model.settings, recipe.model, model.dimensions.image_size
     if (theirs.backbone, theirs.width) != (ours.backbone, ours.width):
         raise UsageError(
             f"{folder} has another backbone than the recipe. To start from it, set "
             f"model.backbone={theirs.backbone} model.width={theirs.width}."
         )
+    if (
+        is_timm(ours.backbone)
+        and configuration(ours.backbone).fixed_input_size
+        and size != recipe.image_size
+    ):
+        raise UsageError(f"{folder} reads only images of {size} px. Set image_size={size}.")
 
 
 def _check_maps(

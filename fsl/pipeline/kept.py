@@ -29,8 +29,9 @@ class KeptPool:
             self._pixels = load_pool(split, size, hardware)
             self._source, self._ranks = source, split.erased
         if self._maps is None or encoder != self._encoder:
-            self._maps = None
-            self._maps, self._encoder = objective.pool_of(self._pixels, hardware), encoder
+            self._maps, encode = None, objective.encoder()
+            self._maps = self._pixels.transformed(encode, hardware) if encode else self._pixels
+            self._encoder = encoder
         return self._maps
 
 

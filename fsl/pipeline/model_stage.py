@@ -1,6 +1,6 @@
 """A `classify` or `episodic` stage on one worker."""
 
-import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import nn
 
 from fsl.data.feed import Feed
 from fsl.evaluation.scoring import score_features
-from fsl.models.methods import build
+from fsl.models.methods import build, users_code
 from fsl.models.methods.base import Method
 from fsl.models.saving import load_model, read_card, save_model
 from fsl.pipeline.erase_stages import ErasedSet
@@ -39,6 +39,7 @@ class ModelTraining:
             "copies": vars(copies) | {"of": self.erased.identity}
             if copies and self.erased
             else None,
+            **users_code(recipe.model_of(self.name)),
         }
 
     def starting_model(self) -> Method:
@@ -60,12 +61,16 @@ class ModelTraining:
         if plan.copies:
             assert self.erased
             split = self.erased.split(plan.copies.ranks)
-        feature_bytes = frozen * math.prod(model.map_shape) * shop.hardware.dtype.itemsize
+        feature_bytes = 0
+        if encode := objective.encoder():
+            blank = torch.zeros(1, *[shop.recipe.image_size] * 2, 3, dtype=torch.uint8)
+            with torch.no_grad(), shop.hardware.autocast():
+                feature_bytes = encode(blank.to(shop.hardware.device)).nbytes
         return objective, shop.feed(objective, split, feature_bytes)
 
     def make(self, output: Location, checkpoint: Location) -> dict[str, Any]:
         shop, hardware = self.shop, self.shop.hardware
-        objective, feed = self.prepare()
+        started, (objective, feed) = time.process_time(), self.prepare()
         validation = shop.validation_pool(objective)
         protocol = shop.recipe.protocol(shop.recipe.validation.episodes)
 
@@ -75,7 +80,13 @@ class ModelTraining:
                 score_features(objective.model, features, protocol, hardware, shop.team)
             )
 
-        fields = shop.fit(self.name, objective, feed, validate, checkpoint)
+        if any(parameter.requires_grad for parameter in objective.parameters()):
+            fields = shop.fit(self.name, objective, feed, validate, checkpoint)
+        else:
+            # Prototypes on a frozen backbone have nothing to learn.
+            objective.eval()
+            fields = {"validation": validate(), "images_per_second": 0.0}
+            fields["cpu_seconds"] = shop.team.size * (time.process_time() - started)
         if shop.team.leads:
             save_trained(objective.model, output, shop.recipe)
         return fields

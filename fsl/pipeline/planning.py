@@ -67,7 +67,7 @@ def plan(
         splits["test"] = _test_split(held_out)
     for split in splits.values():
         split.check_present()
-    notes: list[str] = []
+    notes = list(request.notes)
     if held_out is not base:
         notes += _note_shared_names(splits)
     request = replace(request, recipe=without_unused_stages(request.recipe, notes))

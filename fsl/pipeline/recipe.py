@@ -8,7 +8,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -18,7 +17,8 @@ from fsl.data.cross_set import Copies
 from fsl.data.episodes import EpisodeShape
 from fsl.evaluation.scoring import Protocol
 from fsl.hardware import Precision
-from fsl.models.methods import AnyMethodSettings
+from fsl.models.backbones.pretrained import is_timm
+from fsl.models.methods import AnyMethodSettings, parse_settings
 from fsl.models.methods.base import BackboneSettings, MethodSettings
 from fsl.pipeline.stage_settings import (
     EDGE_CONNECT,
@@ -33,8 +33,6 @@ from fsl.pipeline.stage_settings import (
 )
 from fsl.records import Settings
 from fsl.training.stepping import GpuSettings
-
-_METHOD_SETTINGS: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethodSettings)
 
 
 class Validation(Settings):
@@ -157,7 +155,8 @@ class Recipe(Settings):
         if head is None:
             return self.model
         backbone = self.model.model_dump(include=set(BackboneSettings.model_fields))
-        return _METHOD_SETTINGS.validate_python(head | backbone)
+        settings: MethodSettings = parse_settings(head | backbone)
+        return settings
 
     def shape_of(self, name: str) -> EpisodeShape:
         stage = self.stages[name]
@@ -191,7 +190,7 @@ class Recipe(Settings):
         return stage if isinstance(stage, EraseStage) else None
 
     def start_of(self, name: str) -> str | None:
-        """An earlier stage's name, a model of the user's, or None for random weights."""
+        """An earlier stage's name, a MODEL, or None for random weights."""
         start, names = self.stages[name].start, list(self.stages)
         if start == PREVIOUS and isinstance(self.stages[name], InpainterStage):
             # It practises on the holes that it will have to fill.
@@ -200,7 +199,8 @@ class Recipe(Settings):
                     start = self.stages[later].start
                     break
         if start == PREVIOUS:
-            return self.last_before(name, ModelStage)
+            published = self.model.backbone if is_timm(self.model.backbone) else None
+            return self.last_before(name, ModelStage) or published
         return None if start == SCRATCH else start
 
     def with_stage(self, name: str, **changes: Any) -> "Recipe":

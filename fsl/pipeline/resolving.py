@@ -12,9 +12,11 @@ from pydantic_core import ErrorDetails
 
 from fsl.data.augment import Augmentation
 from fsl.errors import UsageError, suggest
-from fsl.models.methods import METHODS
+from fsl.models.backbones.pretrained import is_timm
+from fsl.models.methods import settings_class
 from fsl.models.saving import ModelCard
-from fsl.pipeline.catalogue import read_recipe, shipped
+from fsl.pipeline.catalogue import read_own_fields, read_recipe, shipped
+from fsl.pipeline.for_timm import suit_timm
 from fsl.pipeline.recipe import Recipe, Test, Validation
 from fsl.pipeline.stage_settings import (
     EDGE_CONNECT,
@@ -34,6 +36,7 @@ class Request:
     recipe: Recipe
     asked: frozenset[str]
     """The keys that the user set. Unlike defaults, these are never adjusted to suit the data."""
+    notes: tuple[str, ...] = ()
 
     def check_trains_a_model(self) -> None:
         if (last_stage := self.recipe.last_stage) not in self.recipe.model_stages:
@@ -47,7 +50,7 @@ def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:
     # Through JSON, so that parts which YAML anchors share are overridden separately.
     fields = json.loads(json.dumps(read_recipe(name_or_file), default=str))
     is_shipped = name_or_file in shipped()
-    asked = set() if is_shipped else set(flatten(fields))
+    asked = set() if is_shipped else set(flatten(read_own_fields(name_or_file)))
     name = name_or_file if is_shipped else Path(name_or_file).stem
     return _resolve(name, name_or_file, fields, asked, overrides)
 
@@ -60,7 +63,7 @@ def resolve_erasing(card: ModelCard, model: str, overrides: Mapping[str, Any]) -
         "precision": card.recipe.get("precision", "auto"),
         "stages": {"erase": {"kind": "erase", "start": model}},
     }
-    return _resolve("erase", "for erasing", fields, set(), overrides)
+    return _resolve("erase", "for erasing", fields, {"image_size"}, overrides)
 
 
 def _resolve(
@@ -77,15 +80,18 @@ def _resolve(
             if not isinstance(parent, dict):
                 raise UsageError(f"Cannot set {key}: {part} has no keys of its own.")
         parent[path[-1]] = copy.deepcopy(value)
-        asked.add(".".join(path))
+        asked |= {".".join(path), *flatten({".".join(path): value})}
     if any(stage.get("inpainter") == EDGE_CONNECT for stage in _of_kind(fields, "erase").values()):
         _add_implied_stage(fields, "inpainter")
+    notes, model = [], fields.get("model")
+    if _stages(fields) and isinstance(model, dict) and is_timm(model.get("backbone")):
+        notes = suit_timm(fields, lambda key: any(f"{a}.".startswith(f"{key}.") for a in asked))
     try:
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem, fields)}" for problem in error.errors())
         raise UsageError(f"The recipe {title} is not valid:{problems}") from error
-    return Request(name, recipe, frozenset(asked))
+    return Request(name, recipe, frozenset(asked), tuple(notes))
 
 
 def flatten(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,8 +147,8 @@ def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
     # pydantic puts the member of a union into the path, after the key that holds it.
     if path[:1] == ["stages"] and len(path) > 1:
         path = [path[1], *path[3:]]
-    elif path[:1] == ["model"]:
-        path = ["model", *path[2:3]]
+    elif path[:1] == ["model"] and len(path) > 1:
+        path, valid = path[:2], list(settings_class(fields["model"]["method"]).model_fields)
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         message = f"no such key. {suggest(path[-1], valid)}"
@@ -158,5 +164,4 @@ _SECTIONS: dict[str, Any] = {
     "gpu": GpuSettings,
     "test": Test,
     "validation": Validation,
-    **{settings.model_fields["method"].default: settings for settings in METHODS},
 }

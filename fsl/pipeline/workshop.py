@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from fsl.data.feed import BatchPlan, Feed
+from fsl.data.frozen import FeatureCache
 from fsl.data.holes import most_bytes_per_image
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
@@ -90,14 +91,15 @@ class Workshop:
         size = self.recipe.image_size
         image_bytes = 3 * size**2 + most_bytes_per_image(split, size) + feature_bytes
         capacity = int(self.recipe.pool_gb * 1e9 / image_bytes)
+        load: Callable[[Split], Pool] = partial(
+            self.pools.train.get, size=size, objective=objective, hardware=self.hardware
+        )
         if split.images > capacity:
             self.pools.train.clear()
-
-        def load(part: Split) -> Pool:
-            if part is split:
-                return self.pools.train.get(split, size, objective, self.hardware)
-            return objective.pool_of(self.load(part), self.hardware)
-
+            load = self.load
+            if encode := objective.encoder():
+                capacity = int(self.recipe.pool_gb * 1e9 / feature_bytes)
+                load = FeatureCache(size, encode, self.hardware).load
         return Feed(split, objective.plan, load, capacity, self.hardware.device, self.team)
 
     def fit(

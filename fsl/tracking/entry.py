@@ -5,7 +5,7 @@ import itertools
 import json
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -76,11 +76,15 @@ class Entry:
             self._client.log_image(self.id, picture, key=name, synchronous=True)
             self.tag({tag: f"{name}.png"})
 
-    def log_table(self, name: str, rows: list[dict[str, str]]) -> None:
+    def log_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """As MLflow's own `log_table` stores it, which would append to an earlier one."""
+        if not rows:
+            return
         table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
         self._client.log_dict(self.id, table, f"{name}.json")
-        listing = [{"path": f"{name}.json", "type": "table"}]
+        listing = json.loads(self.tags.get("mlflow.loggedArtifacts", "[]"))
+        if (own := {"path": f"{name}.json", "type": "table"}) not in listing:
+            listing.append(own)
         self.tag({"mlflow.loggedArtifacts": json.dumps(listing)})
 
     def begin(self) -> None:

@@ -1,23 +1,28 @@
-"""Pictures for MLflow."""
+"""Pictures, for MLflow and for the user."""
 
 import base64
 import io
+import math
 import textwrap
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
+from fsl.data.images import to_pixels
 from fsl.evaluation.example import ExampleClass
 from fsl.evaluation.sheets import Sheet, Tile
-from fsl.reports import shown
+from fsl.reports import Prediction, shown
 from fsl.searching.ledger import Trial
 from fsl.searching.settings import Search
 
 _MOST_CLASSES, _MOST_SHOTS = 10, 3
-_TILE, _GAP = 96, 4
+_MOST_PREDICTIONS, _PREDICTIONS_IN_A_ROW = 600, 12
+_TILE, _GAP, _CAPTION, _DPI = 96, 4, 36, 110
 _RIGHT, _WRONG = "#1a7f37", "#cf222e"
 
 
@@ -66,6 +71,28 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
     return _rendered(figure)
 
 
+def draw_predictions(predictions: Sequence[Prediction]) -> bytes:
+    """A PNG, by class and then from sure to unsure. Of very many, it shows an even sample."""
+    ordered = sorted(predictions, key=lambda p: (p.label is None, p.label, -p.probability))
+    shown_ones = ordered[:: math.ceil(len(ordered) / _MOST_PREDICTIONS)]
+    columns = min(len(shown_ones), _PREDICTIONS_IN_A_ROW)
+    rows, across, down = math.ceil(len(shown_ones) / columns), _TILE + 4 * _GAP, _TILE + _CAPTION
+    figure = Figure(figsize=(columns * across / _DPI, rows * down / _DPI))
+    mosaic = Image.new("RGB", (columns * across, rows * down), "white")
+    axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
+    for position, each in enumerate(shown_ones):
+        x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
+        file = Path(each.image).expanduser()
+        mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE)), (x, y))
+        caption = (
+            f"{each.probability:.0%} {(each.label or 'none of these')[-14:]}\n{file.name[-18:]}"
+        )
+        colour = "black" if each.label else _WRONG
+        axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)
+    axes.imshow(mosaic)
+    return _png(figure)
+
+
 def draw_search(search: Search, trials: list[Trial]) -> Image.Image:
     """Validation accuracy against each parameter, with a colour for each length of training."""
     figure = Figure(figsize=(0.8 + 3.2 * max(1, len(search.space)), 3.6), layout="constrained")
@@ -110,8 +137,12 @@ def _opened(png: str) -> Image.Image:
 
 
 def _rendered(figure: Figure) -> Image.Image:
+    return Image.open(io.BytesIO(_png(figure)))
+
+
+def _png(figure: Figure) -> bytes:
     encoded = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(encoded, format="png", dpi=110)
-    return Image.open(encoded)
+        figure.savefig(encoded, format="png", dpi=_DPI)
+    return encoded.getvalue()

@@ -19,6 +19,7 @@ from fsl.home import home
 from fsl.models.saving import CARD, import_model
 from fsl.records import digest
 from fsl.storage import Location, locate, locate_output
+from fsl.tracking.pyfunc import add_flavour
 
 
 def tracking_uri() -> str:
@@ -81,6 +82,8 @@ class Store:
         with TemporaryDirectory() as folder:
             for name in files:
                 Path(folder, name).write_bytes((source / name).read())
+            if CARD in files:
+                add_flavour(Path(folder))
             self.client.log_artifacts(run_id, folder, "model" if CARD in files else "output")
 
     def fetch_model(self, uri: str) -> Location:

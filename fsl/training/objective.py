@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from fsl.data.augment import to_images
 from fsl.data.feed import Batch, BatchPlan
-from fsl.data.pool import Pool
-from fsl.hardware import Hardware
+from fsl.data.pool import Transform
 from fsl.models.methods.base import Method
 from fsl.models.saving import serialised
 
@@ -24,13 +23,13 @@ class Objective(nn.Module):
         """The model's parts that learn at a multiple of the stage's rate."""
         return {}
 
-    def pool_key(self) -> object:
-        """Equal for two objectives whose `pool_of` is the same. None if that keeps the pixels."""
+    def encoder(self) -> Transform | None:
+        """From pixels to what batches are drawn from. None if they are drawn from the pixels."""
         return None
 
-    def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
-        """What batches are drawn from."""
-        return pixels
+    def pool_key(self) -> object:
+        """Equal for two objectives whose `encoder` is the same."""
+        return None
 
     def augmented(self, batch: Batch) -> Tensor:
         return self.plan.augmentation.apply(batch.items, batch.augmentation, self.plan.image_size)
@@ -61,11 +60,8 @@ class MethodObjective(Objective):
         weights = hashlib.sha256(serialised(self.model.backbone)).digest()
         return self.model.settings.backbone, weights, self.model.encoding
 
-    def pool_of(self, pixels: Pool, hardware: Hardware) -> Pool:
-        """Behind a frozen backbone, its maps."""
-        if not self.frozen:
-            return pixels
-        return pixels.transformed(lambda part: self.model.encode(to_images(part)), hardware)
+    def encoder(self) -> Transform | None:
+        return (lambda pixels: self.model.encode(to_images(pixels))) if self.frozen else None
 
     def embed(self, items: Tensor) -> Tensor:
         """A pool's items, without augmentation."""

@@ -19,6 +19,8 @@ class Optimisation(Settings):
     """Nesterov's for SGD and Muon, and the first beta for Adam."""
     weight_decay: float = Field(5e-4, ge=0)
     """Decoupled for Adam. Biases and norms have none."""
+    backbone_rate: PositiveFloat = 1.0
+    """The share of `lr` at which the backbone learns."""
     muon_rate: PositiveFloat = 0.2
     """For `muon`: the share of `lr` at which the backbone's convolutions learn."""
     muon_decay: float = Field(0.02, ge=0)

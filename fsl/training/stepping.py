@@ -106,12 +106,12 @@ class _Graphed:
 def _optimizer(
     objective: Objective, settings: Optimisation, hardware: Hardware
 ) -> torch.optim.Optimizer:
-    factors = objective.rate_factors()
+    factors = objective.rate_factors() | {"backbone": settings.backbone_rate}
     members: dict[tuple[float, float, bool], list[Tensor]] = {}
     for name, parameter in objective.model.named_parameters():
         part = name.partition(".")[0]
         if settings.optimizer == "muon" and part == "backbone" and parameter.ndim > 1:
-            treatment = settings.muon_rate, settings.muon_decay, True
+            treatment = settings.muon_rate * factors[part], settings.muon_decay, True
         else:
             treatment = factors.get(part, 1.0), settings.weight_decay * (parameter.ndim > 1), False
         if parameter.requires_grad:

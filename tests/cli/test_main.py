@@ -4,20 +4,7 @@ import sys
 
 import pytest
 
-from fsl.cli.main import main
 from tests.helpers import TINY
-
-
-@pytest.fixture
-def fsl(capsys, monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def imported_by(code):

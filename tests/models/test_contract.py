@@ -3,16 +3,19 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 from fsl.data.augment import to_images
 from fsl.data.episodes import EpisodeShape, Sampler
+from fsl.data.images import to_pixels
 from fsl.data.pool import load_pool
 from fsl.errors import UsageError
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
+from fsl.predicting.predictor import Predictor
 from fsl.storage import locate
 from fsl.team import Team
 from tests.helpers import SMALL_MODELS, flip_a_bit, run_job
@@ -92,6 +95,62 @@ def test_evaluation_leaves_it_unchanged(trained, glyphs):
 def test_survives_saving_and_loading(trained, episode, tmp_path):
     save_model(trained[0], locate(tmp_path), 1, {})
     assert torch.equal(scores(load_model(locate(tmp_path)), *episode), scores(trained[0], *episode))
+
+
+@pytest.fixture
+def predictor(trained, tmp_path):
+    save_model(trained[0], locate(tmp_path), 1, {})
+    return Predictor(locate(tmp_path))
+
+
+def teach(predictor, glyph_folder, shots):
+    """Returns other images of those classes, and their labels."""
+    folders = sorted({file.parent for file in glyph_folder.rglob("*.png")})[: len(shots)]
+    files = [sorted(folder.iterdir()) for folder in folders]
+    for label, (own, shot) in enumerate(zip(files, shots, strict=True)):
+        predictor.add(f"{label:02d}", own[:shot])
+    count = max(1, 30 // len(shots))
+    labels = torch.arange(len(shots)).repeat_interleave(count)
+    return [file for own in files for file in own[-count:]], labels
+
+
+@pytest.mark.parametrize("shots", [[3, 1], [1, 3, 7], [2] * 5, [2, 1] * 4, [2] * 40], ids=len)
+def test_predicts_any_number_of_classes_from_uneven_shots(predictor, glyph_folder, shots):
+    queries, labels = teach(predictor, glyph_folder, shots)
+    probabilities = predictor.probabilities(queries)
+    assert probabilities.shape == (len(queries), len(shots))
+    assert (probabilities.argmax(1) == labels).float().mean() > 0.2 + 1 / len(shots)
+    alone = predictor.probabilities(queries[3])
+    torch.testing.assert_close(alone[0], probabilities[3], rtol=0, atol=2e-4)
+
+
+def test_prediction_is_one_episode_of_evaluation(predictor, glyph_folder):
+    queries, _ = teach(predictor, glyph_folder, [1] * 5)
+    support = [min(folder.iterdir()) for folder in sorted({file.parent for file in queries})]
+
+    expected = scores(
+        predictor.model, images_of(support), torch.arange(5)[None], images_of(queries)
+    )
+    torch.testing.assert_close(
+        predictor.probabilities(queries), expected.softmax(1), rtol=0, atol=2e-4
+    )
+
+
+def images_of(files):
+    return to_images(torch.from_numpy(np.stack([to_pixels(f.read_bytes(), 32) for f in files])))
+
+
+def test_onnx_runtime_gives_the_same_scores(predictor, glyph_folder, tmp_path):
+    # A head that has a shortlist is exported with it, unless it is tied to its classes.
+    settings = predictor.model.settings
+    classes = 40 if getattr(settings, "modulation", "none") != "none" else 3
+    queries, _ = teach(predictor, glyph_folder, [2] * classes)
+    predictor.export(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for batch in (queries[:1], queries[1:8]):
+        probabilities, labels = session.run(None, {"images": images_of(batch).numpy()})
+        np.testing.assert_allclose(probabilities, predictor.probabilities(batch), atol=2e-4)
+        assert list(labels) == [answer.label for answer in predictor.predict(batch)]
 
 
 def test_damaged_weights_and_newer_formats_are_refused(trained, tmp_path):

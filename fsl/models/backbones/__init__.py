@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from fsl.models.backbones.conv4 import conv4
 from fsl.models.backbones.layers import NormalisedConvolution
+from fsl.models.backbones.pretrained import TimmMaps, configuration, is_timm
 from fsl.models.backbones.resnet12 import resnet12, resnet12_wide
 
-BACKBONES: dict[str, Callable[[int], nn.Module]] = {
+BACKBONES: dict[str, Callable[[int], nn.Sequential]] = {
     "conv4": conv4,
     "conv4-pooled-twice": partial(conv4, pooled_twice=True),
     "resnet12": resnet12,
@@ -26,12 +27,22 @@ class Backbone(nn.Module):
     mean: Tensor
     deviation: Tensor
     map_shape: torch.Size
+    layers: nn.Sequential
 
     def __init__(self, name: str, width: int, image_size: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
-        self.register_buffer("deviation", torch.tensor(_DEVIATION).view(3, 1, 1))
-        self.layers = BACKBONES[name](width).to(memory_format=torch.channels_last)
+        if is_timm(name):
+            mean, deviation = configuration(name).mean, configuration(name).std
+            self.layers = nn.Sequential(TimmMaps(name, image_size))
+        else:
+            mean, deviation, self.layers = _MEAN, _DEVIATION, BACKBONES[name](width)
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))
+        self.register_buffer(
+            "deviation", torch.tensor(deviation, dtype=torch.float32).view(3, 1, 1)
+        )
+        for layer in self.layers.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(memory_format=torch.channels_last)
         with torch.no_grad():
             self.map_shape = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1:]
         self.train()

@@ -5,7 +5,7 @@ from torch import nn
 from fsl.models.backbones.layers import NormalisedConvolution
 
 
-def conv4(width: int, pooled_twice: bool = False) -> nn.Module:
+def conv4(width: int, pooled_twice: bool = False) -> nn.Sequential:
     """From 84 px, a 5×5 map; or 19×19 if only the first two layers pool, and are unpadded."""
     layers: list[nn.Module] = []
     for index in range(4):

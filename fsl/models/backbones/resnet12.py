@@ -31,20 +31,20 @@ class _Block(nn.Module):
         return result
 
 
-def resnet12(width: int) -> nn.Module:
+def resnet12(width: int) -> nn.Sequential:
     """As in the cross attention network (Hou et al. 2019): 512×6×6 from 84 px."""
     widths = (width, width, 2 * width, 4 * width, 8 * width)
     blocks = (_Block(inputs, outputs, wide=False) for inputs, outputs in pairwise(widths))
     return _initialised(NormalisedConvolution(3, width), nn.ReLU(inplace=True), *blocks)
 
 
-def resnet12_wide(width: int) -> nn.Module:
+def resnet12_wide(width: int) -> nn.Sequential:
     """As in DeepEMD (Zhang et al. 2020): 640×5×5 from 84 px."""
     widths = (3, width, 5 * width // 2, 5 * width, 10 * width)
     return _initialised(*(_Block(*pair, wide=True) for pair in pairwise(widths)))
 
 
-def _initialised(*layers: nn.Module) -> nn.Module:
+def _initialised(*layers: nn.Module) -> nn.Sequential:
     network = nn.Sequential(*layers)
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):

@@ -1,10 +1,16 @@
 """The methods, a file each. To add one, list it here: it then inherits the contract tests."""
 
+import hashlib
+import importlib
+import inspect
+import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import Field
+from pydantic import BeforeValidator, SerializeAsAny
 
+from fsl.errors import suggest
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.methods.can import Can, CanSettings
 from fsl.models.methods.classifier import Classifier, ClassifierSettings
@@ -23,17 +29,54 @@ METHODS: dict[type[MethodSettings], Callable[[Any, Dimensions], Method]] = {
     ProtoNetSettings: ProtoNet,
 }
 
-AnyMethodSettings = Annotated[
-    CanSettings
-    | ClassifierSettings
-    | DenseSettings
-    | EmdFcnSettings
-    | EmdSamplingSettings
-    | ForgetUpdateSettings
-    | ProtoNetSettings,
-    Field(discriminator="method"),
-]
+_SHIPPED = {settings.model_fields["method"].default: settings for settings in METHODS}
+# A model's card names its method, so without the prefix a file could import any module.
+_USERS_OWN = re.compile(r"(fsl_\w+):(\w+)")
+
+
+def settings_class(method: object) -> type[MethodSettings]:
+    """Raises ValueError if there is no such method."""
+    if isinstance(method, str) and method in _SHIPPED:
+        return _SHIPPED[method]
+    own: type[MethodSettings] = get_type_hints(_users_method(str(method)))["settings"]
+    return own
+
+
+def _users_method(name: str) -> type[Method]:
+    if not (match := _USERS_OWN.fullmatch(name)):
+        raise ValueError(
+            f"there is no method {name}. {suggest(name, _SHIPPED)} "
+            "One of your own is named like fsl_module:Class"
+        )
+    try:
+        found = getattr(importlib.import_module(match[1]), match[2], None)
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{name} needs {error.name} installed, or on PYTHONPATH") from error
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise ValueError(f"{match[1]} has no subclass of Method called {match[2]}")
+    return found
+
+
+def parse_settings(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    if "method" not in given:
+        raise ValueError(f"it needs a method, such as {', '.join(_SHIPPED)}")
+    return settings_class(given["method"]).model_validate(given)
+
+
+AnyMethodSettings = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_settings)]
 
 
 def build(settings: MethodSettings, dimensions: Dimensions) -> Method:
-    return METHODS[type(settings)](settings, dimensions)
+    if settings.method in _SHIPPED:
+        return METHODS[type(settings)](settings, dimensions)
+    return _users_method(settings.method)(settings, dimensions)
+
+
+def users_code(settings: MethodSettings) -> dict[str, str]:
+    """The checksum of a user's method's file, so that nothing is reused after an edit."""
+    if settings.method in _SHIPPED:
+        return {}
+    source = Path(inspect.getfile(_users_method(settings.method))).read_bytes()
+    return {settings.method.partition(":")[0]: hashlib.sha256(source).hexdigest()}

@@ -11,6 +11,7 @@ from torch.nn import functional
 from fsl.data.episodes import Episodes
 from fsl.errors import UsageError, suggest
 from fsl.models.backbones import BACKBONES, Backbone
+from fsl.models.backbones.pretrained import configuration, is_timm
 from fsl.models.precision import full_precision
 from fsl.records import Settings
 
@@ -23,8 +24,11 @@ class BackboneSettings(Settings):
     @field_validator("backbone")
     @classmethod
     def _exists(cls, name: str) -> str:
-        if name not in BACKBONES:
-            raise ValueError(f"there is no backbone {name}. {suggest(name, BACKBONES)}")
+        if is_timm(name):
+            configuration(name)
+        elif name not in BACKBONES:
+            hint = suggest(name, [*BACKBONES, "timm/NAME"])
+            raise ValueError(f"there is no backbone {name}. {hint}")
         return name
 
 
@@ -55,6 +59,8 @@ class Dimensions(Settings):
 class Method(nn.Module, ABC):
     """A few-shot classifier. It draws no random numbers, so a step is a function of its batch."""
 
+    settings: MethodSettings
+
     def __init__(self, settings: MethodSettings, dimensions: Dimensions) -> None:
         super().__init__()
         self.settings, self.dimensions = settings, dimensions
@@ -71,6 +77,11 @@ class Method(nn.Module, ABC):
     def encoding(self) -> tuple[object, ...]:
         """What decides the result of `encode`, besides the backbone."""
         return (self.settings.mirror,)
+
+    @property
+    def most_classes(self) -> int | None:
+        """In prediction. Of more than these, the head sees only a shortlist."""
+        return self.dimensions.way if self.settings.tied_to_way else None
 
     def embed(self, images: Tensor) -> Tensor:
         """[images, 3, H, W] to [images, ...], with no knowledge of episodes."""
@@ -142,4 +153,4 @@ def class_means(support: Tensor, labels: Tensor, way: int) -> Tensor:
     members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
     with full_precision(support):
         shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
-        return (shares @ support.flatten(2)).view(len(support), way, *support.shape[2:])
+        return (shares @ support.flatten(2)).view(-1, way, *support.shape[2:])

@@ -45,6 +45,11 @@ class EmdSamplingSettings(EmdSettings):
 class Emd(PrototypeMethod):
     settings: EmdSettings
 
+    @property
+    def most_classes(self) -> int | None:
+        # Each class is a transport problem for each query, and for each step of the fit.
+        return super().most_classes or self.costly_way
+
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> Task:
         task = super().adapt(support, labels, way)
         # No gradient passes through the fit, so training keeps the class means.
@@ -112,7 +117,7 @@ class EmdSampling(Emd):
         size = self.settings.patch_size or images.shape[-1]
         patches = warp(images, crops, size).flatten(0, 1)
         nodes = widen(super().encode(patches)).mean((2, 3))
-        return nodes.view(len(images), -1, 1, nodes.shape[-1]).permute(0, 3, 1, 2)
+        return nodes.view(-1, self.settings.patches, 1, nodes.shape[-1]).permute(0, 3, 1, 2)
 
 
 def _random_crops(sets: int, patches: int) -> Tensor:

@@ -1,0 +1,1 @@
+"""Naming the classes of new images, from a few examples of each."""

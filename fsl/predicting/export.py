@@ -1,0 +1,72 @@
+"""A model and its support as one ONNX file."""
+
+import copy
+import json
+import logging
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from fsl.errors import FslError
+from fsl.models.methods.base import Method
+from fsl.predicting.head import Head, adapt_head
+from fsl.predicting.support import Support
+from fsl.storage import Location
+
+
+class _Classifier(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = self.head(self.head.model.embed(images)).softmax(-1)
+        return probabilities, probabilities.argmax(-1)
+
+
+def export_onnx(model: Method, support: Support, file: Location) -> None:
+    classes, size = support.classes, model.dimensions.image_size
+    with torch.no_grad():
+        head = adapt_head(copy.deepcopy(model).cpu(), *support.tensors(), len(classes))
+    graph = _traced(_Classifier(head).eval(), torch.rand(3, 3, size, size), model.settings.method)
+    names = onnx.numpy_helper.from_array(np.array(classes, object), "class_names")
+    graph.graph.initializer.append(names)
+    graph.graph.node.append(onnx.helper.make_node("Gather", [names.name, "indices"], ["labels"]))
+    graph.graph.output.pop()
+    graph.graph.output.append(
+        onnx.helper.make_tensor_value_info("labels", onnx.TensorProto.STRING, ["batch"])
+    )
+    # The exporter's notes on each node hold this machine's paths.
+    for node in graph.graph.node:
+        del node.metadata_props[:]
+    facts = {"format_version": 1, "classes": classes, "shortlist": head.shortlist}
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
+    graph.doc_string = f"images: the centre square, as RGB from 0 to 1, [batch, 3, {size}, {size}]"
+    file.write(graph.SerializeToString())
+
+
+def _traced(module: nn.Module, example: Tensor, method: str) -> onnx.ModelProto:
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                module,
+                (example,),
+                input_names=["images"],
+                output_names=["probabilities", "indices"],
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise FslError(f"torch cannot export this {method} model: {error.__cause__}") from error
+    assert program
+    graph: onnx.ModelProto = program.model_proto
+    # The exporter falls back on the example's size without a word.
+    if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise FslError(f"This {method} model fixes its batch size. Use x.shape[0], and not len(x).")
+    return graph

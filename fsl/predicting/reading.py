@@ -1,0 +1,81 @@
+"""The user's images: found, and decoded on all cores while the model works."""
+
+import hashlib
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fsl.data.images import UnreadableImageError, to_pixels
+from fsl.data.sources.folders import image_folders
+from fsl.errors import UsageError
+
+AnyImage = str | os.PathLike[str] | bytes | Image.Image
+"""A file, a folder of them, a file's bytes, or a picture."""
+
+_AHEAD = 64
+
+
+class Named(NamedTuple):
+    name: str
+    source: Path | bytes
+
+
+class Decoded(NamedTuple):
+    position: int
+    sha256: str
+    pixels: NDArray[np.uint8]
+
+
+def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list[Named]:
+    """What has no file is named by its place in the list."""
+    if isinstance(images, str | os.PathLike | bytes | Image.Image):
+        images = [images]
+    found = []
+    for position, image in enumerate(images):
+        if isinstance(image, Image.Image):
+            stream = io.BytesIO()
+            image.save(stream, "TIFF", exif=image.getexif())
+            image = stream.getvalue()
+        if isinstance(image, bytes):
+            found.append(Named(f"image {position}", image))
+        elif (path := Path(image).expanduser()).is_dir():
+            files = [path / file for _, own in image_folders(path, notes) for file in own]
+            if not files:
+                raise UsageError(f"{path} holds no images.")
+            found += [Named(str(file), file) for file in files]
+        elif path.exists():
+            found.append(Named(os.fspath(image), path))
+        else:
+            raise UsageError(f"{path} does not exist.")
+    return found
+
+
+def decode_all(images: Sequence[Named], size: int, unreadable: dict[str, str]) -> Iterator[Decoded]:
+    """In order. Those that cannot be read are put into `unreadable`."""
+
+    def decode(position: int) -> list[Decoded]:
+        name, source = images[position]
+        try:
+            content = source if isinstance(source, bytes) else source.read_bytes()
+            pixels = to_pixels(content, size)
+        except (UnreadableImageError, OSError) as error:
+            unreadable[name] = str(error)
+            return []
+        return [Decoded(position, hashlib.sha256(content).hexdigest(), pixels)]
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        running = deque[Future[list[Decoded]]]()
+        for position in range(len(images)):
+            running.append(threads.submit(decode, position))
+            if len(running) > _AHEAD:
+                yield from running.popleft().result()
+        while running:
+            yield from running.popleft().result()

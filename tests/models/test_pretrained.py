@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from fsl import api
+from fsl.data.frozen import FeatureCache
+from fsl.data.images import to_pixels
+from fsl.errors import UsageError
+from fsl.models.backbones import Backbone
+from fsl.models.backbones.pretrained import TimmMaps
+from fsl.models.pretrained import pretrained_model
+from fsl.models.saving import load_model
+from fsl.pipeline.job import work
+from fsl.pipeline.resolving import resolve
+from fsl.storage import locate
+from tests.helpers import make_job, run_job
+
+VIT, RESNET = "timm/test_vit.r160_in1k", "timm/test_resnet.r160_in1k"
+SHORT = {"episodic.steps": 3, "episodic.validations": 1, "image_size": 64, "test.episodes": 20}
+
+
+@pytest.mark.parametrize("name", [VIT, RESNET])
+@torch.no_grad()
+def test_the_pooled_map_is_timms_own_embedding_under_its_own_normalisation(published, name, home):
+    network, images = published[name], torch.rand(3, 3, 160, 160)
+    assert network.pretrained_cfg["mean"] == network.pretrained_cfg["std"] == (0.5, 0.5, 0.5)
+    theirs = network.forward_head(network.forward_features(2 * images - 1), pre_logits=True)
+    model = load_model(pretrained_model(name, locate(home), 160))
+    torch.testing.assert_close(model.embed(images).flatten(1), theirs, atol=1e-4, rtol=0)
+    assert model.encode(images).std((2, 3)).mean() > 0.001
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("swin_tiny_patch4_window7_224", (768, 2, 2)),
+        ("mobilenetv3_small_050", (1024, 1, 1)),
+        ("test_convnext", (64, 2, 2)),
+    ],
+)
+def test_other_kinds_of_network(name, shape):
+    assert Backbone(f"timm/{name}", 64, 64).map_shape == shape
+
+
+def test_a_shipped_recipe_suits_itself_and_keeps_what_was_asked():
+    request = resolve("protonet", {"model.backbone": VIT})
+    recipe, (stage,) = request.recipe, request.recipe.stages.values()
+    assert (recipe.image_size, recipe.model.features) == (224, "pooled")
+    assert stage.lr * stage.backbone_rate == pytest.approx(1e-5)
+    assert recipe.start_of("episodic") == VIT and "Skipped the stage pretrain" in request.notes[0]
+    asked = {"image_size": 96, "pretrain.steps": 5, "episodic.lr": 0.02}
+    recipe = resolve("protonet", {"model.backbone": VIT} | asked).recipe
+    assert recipe.image_size == 96 and recipe.stages["pretrain"].image_size is None
+    assert (recipe.stages["episodic"].lr, recipe.stages["episodic"].backbone_rate) == (0.02, 1)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "least", "most"),
+    [
+        ("protonet", {}, 1e-6, 1e-4),
+        ("protonet", {"episodic.freeze_backbone": True}, 0, 0),
+        ("forget-update", {"model.channel_vector": 2, "validation.episodes": 2, "queries": 2}, 0, 0),
+    ],
+)
+def test_training_starts_from_the_published_weights(
+    published, patterns, recipe, overrides, least, most
+):
+    job, result = run_job(patterns, {"model.backbone": RESNET} | SHORT | overrides, recipe)
+    ours = dict(load_model(job.run.model).backbone.layers[0].network.named_parameters())
+    theirs = dict(published[RESNET].named_parameters())
+    assert least <= max((ours[name] - theirs[name]).abs().max() for name in ours) <= most
+    assert result.baseline.accuracy > 0.5
+
+
+def test_a_frozen_backbone_embeds_each_streamed_image_once(published, patterns, monkeypatch):
+    frozen = {"model.backbone": VIT, "model.method": "can", "episodic.freeze_backbone": True}
+    stages = {"episodic": {"kind": "episodic", "steps": 60, "batch": 2, "queries": 2, "lr": 0.01}}
+    overrides = {"model": {"method": "can"}, "stages": stages, "image_size": 64, "pool_gb": 0.0004}
+    job, seen, original = make_job(patterns, overrides | frozen, test=False), [], TimmMaps.forward
+    monkeypatch.setattr(TimmMaps, "forward", lambda s, x: seen.append(len(x)) or original(s, x))
+    loads, load = [], FeatureCache.load
+    monkeypatch.setattr(FeatureCache, "load", lambda s, p: loads.append(p.images) or load(s, p))
+    work(replace(job, illustrate=False))
+    assert sum(loads) > 3 * 240
+    # Single blank images find the maps' shape.
+    assert sum(count for count in seen if count > 1) == 240 + 144
+
+
+def test_a_wrong_name_and_missing_weights(published, patterns, patterns_folder):
+    with pytest.raises(UsageError, match=r"Did you mean resnet18\.a1_in1k"):
+        api.load("timm/resnet18.a1_in1")
+    with pytest.raises(UsageError, match="timm has no model"):
+        make_job(patterns, {"model.backbone": "timm/hf-hub:some/thing"})
+    with pytest.raises(UsageError, match="Cannot download timm/test_convnext"):
+        api.load("timm/test_convnext")
+
+
+def test_predicts_and_exports_without_training(published, patterns_folder, tmp_path):
+    predictor = api.load(VIT, patterns_folder / "test")
+    files = sorted(patterns_folder.glob("test/*/0.png"))
+    assert [answer.label for answer in predictor.predict(files)] == [f.parent.name for f in files]
+    predictor.export(tmp_path / "vit.onnx")
+    images = np.stack([to_pixels(file.read_bytes(), 224) for file in files]).transpose(0, 3, 1, 2)
+    session = onnxruntime.InferenceSession(tmp_path / "vit.onnx")
+    probabilities, _ = session.run(None, {"images": images.astype(np.float32) / 255})
+    np.testing.assert_allclose(probabilities, predictor.probabilities(files), atol=2e-4)
+    assert b"site-packages" not in (tmp_path / "vit.onnx").read_bytes()

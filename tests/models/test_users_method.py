@@ -1,0 +1,50 @@
+"""The example in docs/own-method.md, as a user would run it."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from fsl import api
+from fsl.errors import UsageError
+from tests.helpers import make_job, run_job
+
+EXAMPLE = re.search(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/own-method.md").read_text(), re.S
+)[1]
+OWN = {"model": {"method": "fsl_mine:Manhattan", "width": 16, "scale": 0.2}}
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    (tmp_path / "fsl_mine.py").write_text(EXAMPLE)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path / "fsl_mine.py"
+    sys.modules.pop("fsl_mine", None)
+
+
+def test_it_trains_loads_and_predicts(module, patterns, patterns_folder):
+    job, result = run_job(patterns, OWN)
+    assert result.test.accuracy > 0.8
+    predictor = api.load(job.run.model.uri, patterns_folder / "test")
+    assert predictor.model.settings.scale == 0.2
+    assert predictor.predict(patterns_folder / "test/test003/0.png")[0].label == "test003"
+    module.write_text(EXAMPLE + "\nEDITED = True\n")
+    edited, result = run_job(patterns, OWN)
+    assert edited.run.name != job.run.name and result.reused == ["pretrain"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"model.method": "this:Method"}, "named like fsl_module:Class"),
+        ({"model.method": "fsl_absent:Method"}, "PYTHONPATH"),
+        ({"model.method": "fsl_mine:torch"}, "no subclass of Method"),
+        (OWN | {"model.scal": 1}, "Did you mean scale"),
+    ],
+)
+def test_mistakes(module, patterns, overrides, message):
+    with pytest.raises(UsageError, match=message):
+        make_job(patterns, overrides)
+    assert "this" not in sys.modules
