@@ -62,7 +62,12 @@ def test_a_shipped_recipe_suits_itself_and_keeps_what_was_asked():
     [
         ("protonet", {}, 1e-6, 1e-4),
         ("protonet", {"episodic.freeze_backbone": True}, 0, 0),
-        ("forget-update", {"model.channel_vector": 2, "validation.episodes": 2, "queries": 2}, 0, 0),
+        (
+            "forget-update",
+            {"model.channel_vector": 2, "validation.episodes": 2, "queries": 2},
+            0,
+            0,
+        ),
     ],
 )
 def test_training_starts_from_the_published_weights(
