@@ -118,12 +118,13 @@ def wait_for(seats: Seats, listener: Listener, give_up: Callable[[], bool] = boo
     """Until the seats are free. Asking for them is also what makes an autoscaler add nodes."""
     group = ray.util.placement_group([seats.resources] * seats.workers)
     try:
-        if group.wait(_SECONDS_BETWEEN_LOOKS):
-            return True
-        if present_capacity().room(cpus=seats.cpus) < seats.workers:
-            listener.note(f"Waiting for nodes to join, to run {seats.workers} worker(s).")
-        listener.activity(f"waiting for room for {seats.workers} worker(s)")
+        has_said = False
         while not group.wait(_SECONDS_BETWEEN_LOOKS):
+            listener.activity(f"waiting for room for {seats.workers} worker(s)")
+            # Each time, as a node that has died counts as present for a while.
+            if not has_said and present_capacity().room(cpus=seats.cpus) < seats.workers:
+                listener.note(f"Waiting for nodes to join, to run {seats.workers} worker(s).")
+                has_said = True
             if give_up():
                 return False
         return True
