@@ -162,8 +162,8 @@ def _checksums(root: Path, items: list[Item]) -> tuple[list[bytes | None], int, 
     for item in items:
         try:
             content = item.read(root)
-        except OSError as error:
-            unreadable[item.file] = error.strerror or str(error)
+        except (OSError, ValueError) as error:
+            unreadable[item.file] = getattr(error, "strerror", None) or str(error)
             checksums.append(None)
             continue
         if not isinstance(content, bytes):

@@ -9,7 +9,7 @@ from fsl.records import digest
 from fsl.storage import Location
 
 # Of the cosines: the most likely one for DINOv2-small on miniImageNet's validation classes.
-_SCALE = 25.0
+_SCALE = 24.0
 
 
 def pretrained_model(name: str, cache: Location, image_size: int = IMAGE_SIZE) -> Location:

@@ -101,6 +101,7 @@ def test_ravis_csv(folders, source, pack, expected, form):
         (b"filename,label\n", "lists no images"),
         (b"filename,label\n\na.png\n", "Line 3 of .*val.csv"),
         (b"filename,label\ngone.png,x\n", "images/gone.png: No such file"),
+        (b"filename,label\na\0.png,x\n", "null byte"),
         ("filename,label\né.png,x\n".encode("cp1252"), "not UTF-8"),
     ],
 )

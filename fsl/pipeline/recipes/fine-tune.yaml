@@ -4,7 +4,7 @@ model:
   method: protonet
   backbone: timm/vit_small_patch14_dinov2.lvd142m
   features: pooled
-  scale: 25
+  scale: 24
 validation:
   images: 1000
 stages:
