@@ -55,7 +55,7 @@ class Edit(NamedTuple):
 
 
 def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
-    """The upright RGB picture, and `jpg` or `png` if any reader shows the same from these bytes.
+    """The upright RGB or grey picture, and `jpg` or `png` if any reader shows the same from these bytes.
 
     A large JPEG is decoded at a reduced scale, but to no less than `shorter_side`.
     """
@@ -67,7 +67,7 @@ def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
         stored.draft(None, (shorter_side, shorter_side))
         stored.load()
         upright = stored.getexif().get(_ORIENTATION_TAG, 1) in (0, 1)
-        picture = _to_rgb(stored if upright else ImageOps.exif_transpose(stored))
+        picture = _to_rgb_or_grey(stored if upright else ImageOps.exif_transpose(stored))
     except UnidentifiedImageError as error:
         raise UnreadableImageError("not an image in a format that fsl reads") from error
     except Image.DecompressionBombError as error:
@@ -79,14 +79,15 @@ def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
     return picture, {"JPEG": "jpg", "PNG": "png"}.get(stored.format or "") if as_stored else None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb_or_grey(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    mode = "L" if image.mode in ("1", "L") else "RGB"
+    return image if image.mode == mode else image.convert(mode)
 
 
 def for_shard(content: bytes, shorter_side: int, edit: Edit = Edit()) -> tuple[str, bytes]:
@@ -118,4 +119,4 @@ def to_pixels(content: bytes, size: int) -> NDArray[np.uint8]:
     picture, _ = decode(content, 2 * size)
     if picture.size != (size, size):
         picture = ImageOps.fit(picture, (size, size), Image.Resampling.BILINEAR)
-    return np.asarray(picture)
+    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
