@@ -55,7 +55,7 @@ class Edit(NamedTuple):
 
 
 def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
-    """The upright RGB or grey picture, and `jpg` or `png` if any reader shows the same from these bytes.
+    """The upright RGB or grey picture, and `jpg` or `png` if any reader shows these bytes so.
 
     A large JPEG is decoded at a reduced scale, but to no less than `shorter_side`.
     """

@@ -16,8 +16,12 @@ from fsl.pipeline.stage_settings import (
     EpisodicStage,
     EraseStage,
     InpainterStage,
+    ModelStage,
     Stage,
 )
+
+# Over the training images. More would only learn them by heart.
+_MOST_PASSES = 300
 
 
 def dimensions(recipe: Recipe, train: Split) -> Dimensions:
@@ -25,14 +29,14 @@ def dimensions(recipe: Recipe, train: Split) -> Dimensions:
 
 
 def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) -> Recipe:
-    """Lower the ways and training shots that the data cannot supply, unless the user set them."""
+    """Lower the ways, shots and steps that the data cannot supply, unless the user set them."""
     recipe, train = request.recipe, splits["train"]
 
     def lowered(key: str, value: int, available: int, least: int) -> int:
         if key in request.asked or not least <= available < value:
             return value
         shown = key.removeprefix("stages.")
-        notes.append(f"Lowered {shown} from {value} to {available}, as the data allows no more.")
+        notes.append(f"Lowered {shown} from {value} to {available}, to suit the data.")
         return available
 
     def classes(split: Split, shot: int) -> int:
@@ -56,6 +60,10 @@ def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) ->
                 way = lowered(f"stages.{name}.way", way, classes(train, shot or recipe.shot), 2)
             recipe = recipe.with_stage(name, way=way, shot=shot)
         shape = recipe.shape_of(name)
+        if isinstance(stage, ModelStage) and not stage.freeze_backbone:
+            most = _MOST_PASSES * train.images // (stage.batch * shape.images)
+            steps = lowered(f"stages.{name}.steps", stage.steps, most, 1)
+            recipe = recipe.with_stage(name, steps=steps)
         notes += train.check_episodes(shape.way, shape.shot)
         _check_model(recipe, name, dimensions(recipe, train))
     for split in splits.values():

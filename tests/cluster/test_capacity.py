@@ -1,9 +1,14 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fsl.cluster.capacity import Capacity, Nodes, Seats, declared_capacity
 from fsl.errors import UsageError
+
+pytestmark = pytest.mark.stack
 
 HEAD = Nodes(cpus=0)
 
@@ -36,3 +41,21 @@ def test_nodes_that_are_still_to_join_are_declared(monkeypatch):
     monkeypatch.setenv("FSL_NODES", "4")
     with pytest.raises(UsageError, match="should be like"):
         declared_capacity("127.0.0.1:1")
+
+
+def test_an_autoscalers_limits_are_found_from_the_command_that_ray_gives_it(monkeypatch, tmp_path):
+    from ray._private import services
+
+    (tmp_path / "limits.yaml").write_text(
+        """{max_workers: 3, head_node_type: head, available_node_types: {
+        head: {max_workers: 0, resources: {CPU: 0}}, gpu: {resources: {CPU: 8, GPU: 2}}}}"""
+    )
+    monkeypatch.setattr(services, "start_ray_process", lambda command, *_, **__: command)
+    command = services.start_monitor(
+        "127.0.0.1:1", str(tmp_path), autoscaling_config=str(tmp_path / "limits.yaml")
+    )
+    idle = [sys.executable, "-c", "input()", *command[1:]]
+    with subprocess.Popen(idle, stdin=subprocess.PIPE) as monitor:
+        found = declared_capacity("127.0.0.1:1"), declared_capacity("127.0.0.1:2")
+        monitor.communicate(b"\n")
+    assert (found[0].room(), found[1]) == (6, None)

@@ -43,6 +43,9 @@ def test_defaults_yield_to_small_data_and_requests_do_not(tmp_path):
     assert (recipe.way, recipe.shape_of("episodic").way) == (3, 3)
     assert recipe.shape_of("episodic").shot <= 2
     assert "Lowered way from 5 to 3" in notes.text
+    assert recipe.stages["pretrain"].steps == 300 * 9 // 128
+    asked = make_job(source, {"pretrain.steps": 999}, recipe="protonet").recipe
+    assert asked.stages["pretrain"].steps == 999
     for key in ("way", "episodic.way"):
         with pytest.raises(UsageError, match="need 5 classes"):
             make_job(source, {key: 5}, recipe="protonet")
@@ -60,7 +63,7 @@ def test_a_class_that_is_too_small_is_named(patterns_folder, tmp_path):
     ("overrides", "options", "message"),
     [
         ({"image_size": 8}, {}, "Raise image_size"),
-        ({"episodic.freeze_backbone": True}, {}, "only its backbone"),
+        ({"episodic.start": "scratch", "episodic.freeze_backbone": True}, {}, "only its backbone"),
         ({"shot": 24}, {}, "at least 25 images"),
         ({}, {"budget": 0}, "--budget"),
         ({}, {"name": "../up"}, "--name"),

@@ -1,3 +1,6 @@
+import errno
+import os
+
 import pytest
 import torch
 
@@ -77,6 +80,22 @@ def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkey
             work(job)
     assert work_until(job, None) == [*range(8, 24)]
     assert all(value.isfinite().all() for value in weights(job).values())
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkeypatch, home):
+    job, original = make_job(patterns), os.fsync
+
+    def fsync(file):
+        if any(home.glob("runs/*/*/checkpoints/episodic.safetensors")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        original(file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match="No space left"):
+            work(job)
+    assert not list(home.rglob("*.partial"))
+    assert work_until(job, None) == [*range(8, 24)]
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
