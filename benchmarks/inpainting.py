@@ -7,6 +7,7 @@ The last two are folders: a model's, and an inpainter stage's output. Run it on 
 
 import sys
 import time
+from pathlib import Path
 
 from benchmarks.common import RESULTS, record
 from fsl.data.manifest import Dataset
@@ -16,6 +17,7 @@ from fsl.erasing.edge_connect import load_inpainter
 from fsl.erasing.masks import THRESHOLD
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
+from fsl.pipeline.runs import StageRecord
 from fsl.storage import locate
 
 IMAGES, RANKS = 512, 8
@@ -27,6 +29,8 @@ def measure(data, classifier, inpainter):
     eraser = Eraser(model.to(hardware.device), inpainters.zero, RANKS, THRESHOLD, size, hardware)
     batches = eraser.sample_holes(Dataset.open(locate(data)).split("val"), IMAGES)
     result = {"holes": sum(len(masks) for _, masks in batches), "width": network.width}
+    stage = StageRecord.load(locate(Path(inpainter).parent / "stage.json"))
+    result["training_cpu_minutes"] = stage.cpu_seconds / 60
     for name, fill in {
         "zero": inpainters.zero,
         "mean-colour": inpainters.mean_colour,

@@ -27,7 +27,14 @@ ERASING = {"image_size": 32, "erase.k": 3, "episodic.steps": 6}
 EDGE_CONNECT = {"erase.inpainter": "edge-connect", "inpainter.width": 2, "inpainter.steps": 4}
 
 _SMALLER = {
-    "forget-update": {"channel_vector": 4, "filter_size": 8},
+    **{
+        name: {"channel_vector": 4, "filter_size": 8}
+        for name in ("forget-update", "update-only", "tcn")
+    },
+    **{name: {"channel_vector": 4, "hidden": 64} for name in ("gru", "lstm")},
+    "maml": {"inner_steps": 2, "inner_rate": 0.05},
+    "matchingnet": {"scale": 20},
+    "snail": {"embedding": 32, "filter_size": 8},
     "emd-fcn": {"fit_passes": 2, "fit_rate": 1},
     "emd-sampling": {"fit_passes": 2, "fit_rate": 1, "patches": 3},
 }

@@ -94,6 +94,11 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
             f"Modulation needs a feature map of several positions, and {settings.backbone} makes "
             f"one of {side} px. Raise image_size, or set model.modulation=none."
         )
+    if model.keeps_images and (stage.freeze_backbone or settings.mirror):
+        raise UsageError(
+            f"{settings.method} adapts its backbone to each task. Unset {name}.freeze_backbone "
+            "and model.mirror."
+        )
     has_head = any(not key.startswith("backbone.") for key, _ in model.named_parameters())
     if stage.freeze_backbone and not has_head and not recipe.start_of(name):
         raise UsageError(

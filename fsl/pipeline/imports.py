@@ -60,7 +60,9 @@ def import_inputs(
 
 def _check_same_backbone(folder: Location, model: Method, recipe: Recipe) -> None:
     theirs, ours, size = model.settings, recipe.model, model.dimensions.image_size
-    if (theirs.backbone, theirs.width) != (ours.backbone, ours.width):
+    if theirs.backbone != ours.backbone or (
+        theirs.width != ours.width and not is_timm(ours.backbone)
+    ):
         raise UsageError(
             f"{folder} has another backbone than the recipe. To start from it, set "
             f"model.backbone={theirs.backbone} model.width={theirs.width}."

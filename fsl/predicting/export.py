@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from fsl.errors import FslError
+from fsl.errors import FslError, UsageError
 from fsl.models.methods.base import Method
 from fsl.predicting.head import Head, adapt_head
 from fsl.predicting.support import Support
@@ -31,6 +31,11 @@ def export_onnx(model: Method, support: Support, file: Location) -> None:
     classes, size = support.classes, model.dimensions.image_size
     with torch.no_grad():
         head = adapt_head(copy.deepcopy(model).cpu(), *support.tensors(), len(classes))
+    if head.shortlist and model.keeps_images:
+        raise UsageError(
+            f"With more than {head.shortlist} classes, {model.settings.method} is fitted anew for "
+            "each query, which ONNX cannot do. Export fewer classes, or another method."
+        )
     graph = _traced(_Classifier(head).eval(), torch.rand(3, 3, size, size), model.settings.method)
     names = onnx.numpy_helper.from_array(np.array(classes, object), "class_names")
     graph.graph.initializer.append(names)

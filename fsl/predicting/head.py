@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
+from fsl.data.episodes import ABSENT
 from fsl.models.methods.base import Method
 from fsl.models.precision import widen
+
+_IMAGES_AT_ONCE = 256
 
 
 def adapt_head(model: Method, support: Tensor, labels: Tensor, classes: int) -> "Head":
@@ -29,7 +33,7 @@ class Whole(Head):
 
     def __init__(self, model: Method, support: Tensor, labels: Tensor, classes: int) -> None:
         super().__init__(model, support, labels, classes)
-        slots = model.dimensions.way if model.settings.tied_to_way else classes
+        slots = max(classes, model.fewest_classes)
         if slots > classes:
             held = torch.arange(slots, device=labels.device) % classes
             labels, images = (held[:, None] == labels).nonzero().unbind(1)
@@ -48,16 +52,27 @@ class Shortlist(Head):
     def __init__(self, model: Method, support: Tensor, labels: Tensor, classes: int) -> None:
         super().__init__(model, support, labels, classes)
         self.shortlist = model.dimensions.way
-        means = support.new_zeros(classes, *support.shape[1:])
-        self.means = means.index_add_(0, labels, support)
-        self.means /= labels.bincount().view(-1, *[1] * (support.ndim - 1))
-        self.directions = functional.normalize(model.vectors(self.means))
+        sizes = labels.bincount()
+
+        def means(values: Tensor) -> Tensor:
+            sums = values.new_zeros(classes, *values.shape[1:]).index_add_(0, labels, values)
+            return sums / sizes.view(-1, *[1] * (values.ndim - 1))
+
+        vectors = torch.cat([model.vectors(part) for part in support.split(_IMAGES_AT_ONCE)])
+        self.directions = functional.normalize(means(vectors))
+        # The head is given a class as its mean. A mean of images would be a blur, so it gets those.
+        self.examples = support if model.keeps_images else means(support)
+        owners = labels if model.keeps_images else torch.arange(classes, device=labels.device)
+        self.rows = pad_sequence(
+            list(owners.argsort(stable=True).split(owners.bincount().tolist())), True, -1
+        )
 
     def forward(self, queries: Tensor) -> Tensor:
         model, cosines = self.model, widen(self.model.vectors(queries) @ self.directions.T)
         # In the classes' own order, so that the head is not told which was nearest.
         nearest = cosines.topk(self.shortlist).indices.sort().values
-        slots = torch.arange(self.shortlist, device=nearest.device).expand_as(nearest)
-        task = model.adapt(self.means[nearest], slots, self.shortlist)
+        rows, slots = self.rows[nearest], torch.arange(self.shortlist, device=nearest.device)
+        labels = torch.where(rows < 0, ABSENT, slots[:, None]).flatten(1)
+        task = model.adapt(self.examples[rows.flatten(1)], labels, self.shortlist)
         logits = widen(model.score(task, queries[:, None])[:, 0])
         return torch.full_like(cosines, -torch.inf).scatter(1, nearest, logits)

@@ -21,6 +21,7 @@ from fsl.team import Team
 from tests.helpers import SMALL_MODELS, flip_a_bit, run_job
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
+LEARN_TO_COMPARE = ("forget-update", "update-only", "tcn", "gru", "lstm", "relationnet", "snail")
 
 
 @pytest.fixture(scope="module", params=SMALL_MODELS)
@@ -29,9 +30,10 @@ def trained(request, glyphs, tmp_path_factory):
     stages = {"pretrain": {"kind": "classify", "steps": 120, "batch": 64, "lr": 0.1}}
     if name != "classifier":
         # Only a head that must learn to compare needs long.
-        steps = 150 if name == "forget-update" else 25
+        steps = 200 if name in LEARN_TO_COMPARE else 25
         stages["episodic"] = {"kind": "episodic", "steps": steps, "batch": 8, "queries": 1}
         stages["episodic"] |= {"optimizer": "adam", "lr": 0.003}
+        stages["episodic"]["freeze_backbone"] = name in LEARN_TO_COMPARE
     overrides = {
         "image_size": 32,
         "test.episodes": 100,

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fsl.errors import UsageError
+from fsl.models.backbones.pretrained import is_timm
 from fsl.models.saving import load_model, read_card
 from fsl.pipeline.catalogue import shipped
 from fsl.pipeline.job import work
@@ -125,10 +126,12 @@ def test_an_altered_shard_stops_training_by_name(patterns_folder, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped())
-def test_every_shipped_recipe_takes_a_step(name, patterns):
+def test_every_shipped_recipe_takes_a_step(name, patterns, published):
     recipe = resolve(name, {}).recipe
     overrides = {"image_size": 32, "model.width": 8, "validation": {"episodes": 2, "images": 1}}
     overrides |= {f"model.{key}": 16 for key in ("patch_size",) if hasattr(recipe.model, key)}
+    if is_timm(recipe.model.backbone):
+        overrides["model.backbone"] = next(iter(published))
     smallest = {"steps": 1, "batch": 2, "image_size": None, "queries": 1, "width": 2, "k": 2}
     for stage, settings in recipe.stages.items():
         overrides |= {f"{stage}.{k}": v for k, v in smallest.items() if getattr(settings, k, None)}

@@ -145,6 +145,6 @@ def test_a_thousand_classes(name):
     torch.manual_seed(0)
     size = Dimensions(image_size=32, way=5, base_classes=2)
     model = build(parse_settings(SMALL_MODELS[name]), size).eval()
-    features = model.project(torch.rand(1000, *model.map_shape))
+    features = model.embed(torch.rand(1000, 3, 32, 32))
     logits = adapt_head(model, features, torch.arange(1000), 1000)(features[[7, 900]])
     assert logits.shape == (2, 1000) and logits[[0, 1], [7, 900]].isfinite().all()

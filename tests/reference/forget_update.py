@@ -16,10 +16,13 @@ def block(module, sequence, dilation):
     # The three convolutions' own kernels, as [outputs, inputs, 2].
     kernels = module.taps.weight.unflatten(1, (2, -1)).transpose(1, 2).split(module.sizes)
     biases = module.taps.bias.split(module.sizes)
-    forget = torch.sigmoid(causal(sequence, kernels[0], biases[0], dilation)) * sequence
-    first = torch.tanh(causal(sequence, kernels[1], biases[1], dilation))
-    second = torch.sigmoid(causal(sequence, kernels[2], biases[2], dilation))
-    return torch.cat([forget, first * second])
+    results = [causal(sequence, *own, dilation) for own in zip(kernels, biases, strict=True)]
+    if len(results) == 1:
+        # The TCN's residual block.
+        spare = len(results[0]) - len(sequence)
+        return results[0].relu() + functional.pad(sequence, (0, 0, 0, spare))
+    forget = torch.sigmoid(results[0]) if len(results) == 3 else 1
+    return torch.cat([forget * sequence, torch.tanh(results[-2]) * torch.sigmoid(results[-1])])
 
 
 def logits(model, support, labels, query):

@@ -48,17 +48,17 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:
-        maps: Tensor = self.layers(self._normalised(images))
+        maps: Tensor = self.layers(self.normalised(images))
         return maps
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The maps after each activation or block, from fine to coarse."""
-        maps, levels = self._normalised(images), []
+        maps, levels = self.normalised(images), []
         for layer in self.layers.children():
             maps = layer(maps)
             if not isinstance(layer, NormalisedConvolution | nn.MaxPool2d):
                 levels.append(maps)
         return levels
 
-    def _normalised(self, images: Tensor) -> Tensor:
+    def normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)

@@ -16,8 +16,18 @@ from fsl.models.methods.can import Can, CanSettings
 from fsl.models.methods.classifier import Classifier, ClassifierSettings
 from fsl.models.methods.dense import Dense, DenseSettings
 from fsl.models.methods.emd import Emd, EmdFcnSettings, EmdSampling, EmdSamplingSettings
-from fsl.models.methods.forget_update import ForgetUpdate, ForgetUpdateSettings
+from fsl.models.methods.forget_update import (
+    CausalNetwork,
+    ForgetUpdateSettings,
+    TcnSettings,
+    UpdateOnlySettings,
+)
+from fsl.models.methods.maml import Maml, MamlSettings
+from fsl.models.methods.matchingnet import MatchingNet, MatchingNetSettings
 from fsl.models.methods.protonet import ProtoNet, ProtoNetSettings
+from fsl.models.methods.recurrent import GruSettings, LstmSettings, Recurrent
+from fsl.models.methods.relationnet import RelationNet, RelationNetSettings
+from fsl.models.methods.snail import Snail, SnailSettings
 
 METHODS: dict[type[MethodSettings], Callable[[Any, Dimensions], Method]] = {
     CanSettings: Can,
@@ -25,8 +35,16 @@ METHODS: dict[type[MethodSettings], Callable[[Any, Dimensions], Method]] = {
     DenseSettings: Dense,
     EmdFcnSettings: Emd,
     EmdSamplingSettings: EmdSampling,
-    ForgetUpdateSettings: ForgetUpdate,
+    ForgetUpdateSettings: CausalNetwork,
+    GruSettings: Recurrent,
+    LstmSettings: Recurrent,
+    MamlSettings: Maml,
+    MatchingNetSettings: MatchingNet,
     ProtoNetSettings: ProtoNet,
+    RelationNetSettings: RelationNet,
+    SnailSettings: Snail,
+    TcnSettings: CausalNetwork,
+    UpdateOnlySettings: CausalNetwork,
 }
 
 _SHIPPED = {settings.model_fields["method"].default: settings for settings in METHODS}

@@ -15,6 +15,8 @@ from fsl.models.backbones.pretrained import configuration, is_timm
 from fsl.models.precision import full_precision
 from fsl.records import Settings
 
+_MOST_COSTLY_CLASSES = 32
+
 
 class BackboneSettings(Settings):
     backbone: str = "conv4"
@@ -60,6 +62,10 @@ class Method(nn.Module, ABC):
     """A few-shot classifier. It draws no random numbers, so a step is a function of its batch."""
 
     settings: MethodSettings
+    is_costly = False
+    """Whether each further class costs so much that prediction among many needs a shortlist."""
+    keeps_images = False
+    """Whether its features are the images, which it passes through the backbone itself."""
 
     def __init__(self, settings: MethodSettings, dimensions: Dimensions) -> None:
         super().__init__()
@@ -79,9 +85,16 @@ class Method(nn.Module, ABC):
         return (self.settings.mirror,)
 
     @property
+    def fewest_classes(self) -> int:
+        """In prediction. Fewer than these are made up with repeats."""
+        return self.dimensions.way if self.settings.tied_to_way else 2
+
+    @property
     def most_classes(self) -> int | None:
         """In prediction. Of more than these, the head sees only a shortlist."""
-        return self.dimensions.way if self.settings.tied_to_way else None
+        if self.settings.tied_to_way:
+            return self.dimensions.way
+        return max(_MOST_COSTLY_CLASSES, self.dimensions.way) if self.is_costly else None
 
     def embed(self, images: Tensor) -> Tensor:
         """[images, 3, H, W] to [images, ...], with no knowledge of episodes."""

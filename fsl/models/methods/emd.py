@@ -44,11 +44,7 @@ class EmdSamplingSettings(EmdSettings):
 
 class Emd(PrototypeMethod):
     settings: EmdSettings
-
-    @property
-    def most_classes(self) -> int | None:
-        # Each class is a transport problem for each query, and for each step of the fit.
-        return super().most_classes or self.costly_way
+    is_costly = True
 
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> Task:
         task = super().adapt(support, labels, way)

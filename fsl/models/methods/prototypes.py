@@ -14,8 +14,6 @@ from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_me
 from fsl.models.modulation import Modulation
 from fsl.models.precision import full_precision, widen
 
-_COSTLY_WAY = 32
-
 
 class PrototypeSettings(MethodSettings):
     modulation: Literal["none", "both", "spatial", "channel"] = "none"
@@ -60,6 +58,8 @@ class PrototypeMethod(Method):
             self.linear = nn.Linear(channels, dimensions.base_classes)
         self.modulation = None
         if settings.modulation != "none":
+            # It compares all pairs of classes.
+            self.is_costly = True
             self.modulation = Modulation(
                 channels,
                 spatial=settings.modulation != "channel",
@@ -68,15 +68,6 @@ class PrototypeMethod(Method):
                 # A list of patches has no neighbours.
                 kernel=3 if columns > 1 else 1,
             )
-
-    @property
-    def most_classes(self) -> int | None:
-        # Modulation compares all pairs of classes.
-        return super().most_classes or (self.costly_way if self.modulation else None)
-
-    @property
-    def costly_way(self) -> int:
-        return max(_COSTLY_WAY, self.dimensions.way)
 
     def project(self, maps: Tensor) -> Tensor:
         return widen(maps).permute(0, 2, 3, 1)

@@ -1,0 +1,4 @@
+summary: An LSTM over forget-update's channel vector sequences
+extends: forget-update
+model:
+  method: lstm

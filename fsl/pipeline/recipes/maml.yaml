@@ -1,0 +1,12 @@
+summary: Second-order MAML, from forget-update's pretrained Conv-4
+extends: forget-update
+model:
+  method: maml
+validation:
+  episodes: 100
+stages:
+  episodic:
+    freeze_backbone: false
+    steps: 400
+    batch: 4
+    queries: 4

@@ -1,0 +1,8 @@
+summary: A relation network, on forget-update's pretrained and frozen Conv-4
+extends: forget-update
+model:
+  method: relationnet
+stages:
+  episodic:
+    batch: 8
+    queries: 4
