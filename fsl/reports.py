@@ -182,6 +182,8 @@ class TrialReport(Settings):
     """On fresh validation episodes. Only the leaders have it."""
     test: Score | None
     test_by_seed: list[float]
+    published: float | None
+    """In per cent, if a table gives it."""
     error: str | None
 
 

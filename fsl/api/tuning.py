@@ -102,6 +102,7 @@ def _report(course: "Course", record: "SearchRecord", tracking_uri: str, test: b
             length=trial.length(search),
             validation=trial.validation,
             test=trial.test if test else None,
+            published=search.published_for(trial.params),
             test_by_seed=[score.accuracy for score in trial.tests if test],
         )
         for trial in course.ledger.ranked()

@@ -39,11 +39,14 @@ def of_train(report: TrainReport) -> str:
 
 def of_tune(report: TuneReport) -> str:
     best, trials = report.best, report.trials
-    rows = [["trial", *best.params, "length", "validation", "rescored", "test", "state"]]
+    rows = [
+        ["trial", *best.params, "length", "validation", "rescored", "test", "published", "state"]
+    ]
     for trial in trials:
         scores = (str(score or "") for score in (trial.validation, trial.rescored, trial.test))
         values = map(shown, trial.params.values())
-        rows.append([str(trial.number), *values, f"{trial.length:.0%}", *scores, trial.state])
+        rest = f"{trial.published}%" if trial.published else "", trial.state
+        rows.append([str(trial.number), *values, f"{trial.length:.0%}", *scores, *rest])
     facts = {"Best": f"trial {best.number}, on data {report.fingerprint[:12]}"}
     if score := best.test or best.rescored or best.validation:
         split = "Test" if best.test else "Validation"

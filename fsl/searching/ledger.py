@@ -47,11 +47,13 @@ class Trial(Record):
 
     def row(self, search: Search) -> dict[str, str]:
         scores = {"validation": self.validation, "rescored": self.rescored, "test": self.test}
+        figure = search.published_for(self.params)
         return {
             "trial": str(self.number),
             **{key: shown(value) for key, value in self.params.items()},
             "length": f"{self.length(search):.0%}",
             **{name: str(score or "") for name, score in scores.items()},
+            **({"published": f"{figure}%" if figure else ""} if search.published else {}),
         }
 
 

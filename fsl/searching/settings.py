@@ -23,7 +23,7 @@ from fsl.pipeline.catalogue import read_fields, shipped
 from fsl.records import Settings
 
 SHIPPED = Path(__file__).parent / "searches"
-RECIPE = "recipe"
+RECIPE, VARIANT = "recipe", "variant"
 
 Params = dict[str, Any]
 
@@ -58,7 +58,11 @@ class Search(Settings):
     recipe: str | None = None
     """Unset if the space has the key `recipe`."""
     fixed: Params = Field(default_factory=dict)
+    variants: dict[str, Params] = Field(default_factory=dict)
+    """Named sets of keys that change together. Their names are the space's first key."""
     space: dict[str, _Values]
+    published: dict[str, list[float | None]] = Field(default_factory=dict)
+    """For a variant, the per cent to show beside each of its cells in a table."""
     trials: PositiveInt | Literal["grid"] = "grid"
     seeds: tuple[NonNegativeInt, ...] = ()
     """A trial trains once with each. If unset, with the recipe's."""
@@ -71,6 +75,14 @@ class Search(Settings):
     finalists: PositiveInt = 3
     concurrent: PositiveInt | None = None
     gpus_per_trial: float = Field(1.0, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vary(cls, given: Any) -> Any:
+        variants, space = given.get("variants"), given.get("space", {})
+        if variants and isinstance(variants, dict) and isinstance(space, dict):
+            return given | {"space": {VARIANT: list(variants)} | space}
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -89,7 +101,30 @@ class Search(Settings):
                 raise ValueError(f"{key} lists a value twice")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds lists a value twice")
+        names = self.space.get(VARIANT, [])
+        if isinstance(names, Range) or not all(name in list(self.variants) for name in names):
+            raise ValueError(f"{VARIANT} lists a name that is not among the `variants`")
+        for name, figures in self.published.items():
+            if not (self.table and name in self.variants and len(figures) == len(self._columns)):
+                raise ValueError(f"published needs a table, and a figure for each cell of {name}")
         return self
+
+    @property
+    def _columns(self) -> list[tuple[Any, ...]]:
+        others = (v for key, v in self.space.items() if key != VARIANT and isinstance(v, list))
+        return list(itertools.product(*others))
+
+    def published_for(self, params: Params) -> float | None:
+        figures = self.published.get(params.get(VARIANT, ""))
+        column = tuple(value for key, value in params.items() if key != VARIANT)
+        return figures[self._columns.index(column)] if figures else None
+
+    def overrides(self, params: Params) -> Params:
+        """A trial's recipe, and the keys to set in it."""
+        own = {key: value for key, value in params.items() if key != VARIANT}
+        variant = self.variants[params[VARIANT]] if VARIANT in params else {}
+        # The variant first, as it may replace a whole section.
+        return {RECIPE: self.recipe} | variant | self.fixed | own
 
     @property
     def count(self) -> int:
@@ -134,7 +169,11 @@ def resolve_search(name_or_file: str, overrides: Mapping[str, Any]) -> tuple[str
         section, _, rest = key.partition(".")
         if key in Search.model_fields:
             fields[key] = value
-        elif section == "space":
+            continue
+        # The figures are for the file's own cells.
+        if key in ("way", "shot") or (section == "space" and rest != VARIANT):
+            fields.pop("published", None)
+        if section == "space":
             _move(fields, rest, value, "fixed", "space")
         elif key == "seed":
             fields["seeds"] = [value]

@@ -63,8 +63,8 @@ class Planner:
         self.probes = [self.plan(params) for params in search.probes()]
 
     def request(self, params: Params) -> Request:
-        overrides = self.search.fixed | params
-        request = resolve(str(overrides.pop(RECIPE, self.search.recipe)), overrides)
+        overrides = self.search.overrides(params)
+        request = resolve(str(overrides.pop(RECIPE)), overrides)
         request.check_trains_a_model()
         return request
 

@@ -1,6 +1,7 @@
 """Whole searches through the API, with a real SQLite store and without a Ray runtime."""
 
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -124,12 +125,21 @@ def test_each_key_of_a_shipped_search_changes_the_weights(name, patterns):
 
 def test_a_table_scores_every_cell_with_every_seed(client, glyphs, home):
     overrides = {"space": {"shot": [1, 2]}, "table": True, "seeds": [3, 4]}
+    overrides |= {"variants": {"narrow": {"model.width": 8}}, "published": {"narrow": [50, 60.5]}}
     report = tune(glyphs, PLAIN | overrides)
+    table = json.loads(
+        Path(client.download_artifacts(report.run_id, "leaderboard.json")).read_text()
+    )
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert {row["shot"]: row["published"] for row in rows} == {"1": "50.0%", "2": "60.5%"}
     for trial in report.trials:
         assert (trial.length, len(set(trial.test_by_seed))) == (1, 2)
         assert trial.test.accuracy == pytest.approx(sum(trial.test_by_seed) / 2)
     alone = api.train(
-        TINY, data=str(glyphs.root), workers=0, overrides=PLAIN["fixed"] | {"shot": 2, "seed": 4}
+        TINY,
+        data=str(glyphs.root),
+        workers=0,
+        overrides=PLAIN["fixed"] | {"shot": 2, "seed": 4, "model.width": 8},
     )
     assert alone.test.accuracy == next(t for t in report.trials if t.number == 1).test_by_seed[1]
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +10,8 @@ from fsl.pipeline.resolving import resolve
 from fsl.reports import Score
 from fsl.searching.ledger import Trial
 from fsl.searching.settings import SHIPPED, Search, resolve_search
+
+TABLES = Path(__file__).parents[2] / "jobs/tables"
 
 
 def search(name, *assignments):
@@ -30,6 +34,22 @@ def test_every_value_of_a_shipped_search_makes_another_valid_recipe(name):
     found = search(name)
     recipes = [resolve(found.recipe, found.fixed | probe).recipe for probe in found.probes()]
     assert all(recipes.count(recipe) == 1 for recipe in recipes)
+
+
+@pytest.mark.parametrize("file", sorted(TABLES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_every_cell_of_a_papers_table_is_another_valid_recipe(file):
+    found = search(str(file))
+    cells = [found.overrides(found.cell(number)) for number in range(found.count)]
+    recipes = [resolve(cell.pop("recipe"), cell).recipe for cell in cells]
+    assert found.table and all(recipes.count(recipe) == 1 for recipe in recipes)
+
+
+def test_a_published_figure_stays_with_its_cell():
+    file = str(TABLES / "forget-update-cub.yaml")
+    assert search(file, "space.variant=[gru]").published_for({"variant": "gru", "shot": 3}) == 71.57
+    assert search(file, "shot=2").published_for({"variant": "gru"}) is None
+    with pytest.raises(UsageError, match="not among the `variants`"):
+        search(file, "space.variant=[gruu]")
 
 
 def test_overrides_set_the_search_or_fix_or_free_a_key():
