@@ -29,7 +29,7 @@ stages:
     kind: erase
   episodic:
     kind: episodic
-    steps: 1200
+    steps: 400
     batch: 2
     way: 14
     shot: 1
@@ -39,5 +39,7 @@ stages:
     augment: {min_side: 0.75, shift: 0.03, colour: 0.35}
     optimizer: muon
     lr: 0.03
+    # The new heads need that rate, and the pretrained backbone does worse at the usual share of it.
+    muon_rate: 0.03
     muon_decay: 0.05
     validations: 2

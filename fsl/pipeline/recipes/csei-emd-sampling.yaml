@@ -8,4 +8,4 @@ model:
   mirror: false
 stages:
   episodic:
-    steps: 700
+    steps: 200
