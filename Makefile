@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/fsl train glyphs
 
 test: install
-	$(BIN)/pytest -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-cluster: install
 	$(BIN)/pytest -m slow

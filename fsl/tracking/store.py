@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -24,6 +25,21 @@ from fsl.tracking.pyfunc import add_flavour
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+@contextmanager
+def _as_global_store(uri: str) -> Iterator[None]:
+    """For `models:/`, MLflow looks in its global store whichever one it is given."""
+    previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    # Put back, one that came from the environment would stay set for good.
+    if previous == uri:
+        yield
+        return
+    mlflow.set_tracking_uri(uri)
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
 
 
 class Store:
@@ -91,15 +107,11 @@ class Store:
         if uri.startswith("runs:/") and uri.strip("/").count("/") == 1:
             uri = f"{uri.rstrip('/')}/model"
         with TemporaryDirectory() as folder:
-            # For `models:/`, MLflow looks in its global store whichever one it is given.
-            previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-            mlflow.set_tracking_uri(self.uri)
             try:
-                fetched = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
+                with _as_global_store(self.uri):
+                    fetched = mlflow.artifacts.download_artifacts(uri, dst_path=folder)
             except (MlflowException, OSError) as error:
                 raise UsageError(f"Cannot fetch {uri} from MLflow: {error}") from error
-            finally:
-                mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
             if not Path(fetched, CARD).is_file():
                 raise UsageError(f"{uri} is not an fsl model: it has no {CARD}.")
             return import_model(locate(fetched), locate(home()))
