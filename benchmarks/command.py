@@ -1,4 +1,4 @@
-"""Run `fsl train`, `erase` or `evaluate`, and record its report with its wall time and memory.
+"""Run `fsl train`, `tune`, `erase` or `evaluate`, and record its report with its wall time and memory.
 
 It starts from nothing, unless FSL_STORAGE holds stages that it can reuse.
 
@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.common import RESULTS, record
 
-_LOCAL = ("name", "run_id", "tracking_uri", "model", "shards", "output")
+_LOCAL = ("name", "run_id", "tracking_uri", "model", "recipe", "shards", "output")
 
 
 def measure(name, arguments):
@@ -50,6 +50,8 @@ def _shown(argument):
 
 def _portable(report):
     """Without what means something only on this machine."""
+    if isinstance(report, list):
+        return [_portable(each) for each in report]
     if not isinstance(report, dict):
         return report
     return {key: _portable(value) for key, value in report.items() if key not in _LOCAL}
