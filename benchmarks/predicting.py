@@ -39,7 +39,8 @@ def calibration(probabilities, are_right):
     """The expected calibration error is over bins of equal width."""
     bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
     error = np.abs(np.bincount(bins, probabilities - are_right)).sum() / len(bins)
-    return {"accuracy": are_right.mean(), "confidence": probabilities.mean(), "ece": error}
+    found = {"accuracy": are_right.mean(), "confidence": probabilities.mean(), "ece": error}
+    return {name: float(value) for name, value in found.items()}
 
 
 @torch.no_grad()
