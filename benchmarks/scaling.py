@@ -75,20 +75,14 @@ def streaming(data):
     }
 
 
-def workers(data, steps=100, size=84):
+def workers(data):
     def run(count):
-        curves, _ = train(data, count, steps, f"image_size={size}", LOKY_MAX_CPU_COUNT=str(count))
-        return rate(curves)
+        return rate(train(data, count, 100, LOKY_MAX_CPU_COUNT=str(count))[0])
 
     one, two = run(1), run(2)
     with ThreadPoolExecutor() as pool:
         apart = sum(pool.map(run, [1, 1]))
     return {"one": one, "two": two, "ratio": two / one, "two_separate_runs": apart}
-
-
-def workers_at_32_px(data):
-    """Small enough for the cache, so that the cores do not compete for memory."""
-    return workers(data, 400, 32)
 
 
 def bytes_per_step(data):
@@ -112,5 +106,5 @@ def bytes_per_step(data):
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    parts = (bytes_per_step, workers, workers_at_32_px, streaming)
+    parts = (bytes_per_step, workers, streaming)
     record(RESULTS / "scaling.json", {part.__name__: part(sys.argv[1]) for part in parts})
