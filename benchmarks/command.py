@@ -1,4 +1,4 @@
-"""Run `fsl train`, `tune`, `erase` or `evaluate`, and record its report with its wall time and memory.
+"""Run an `fsl` command, and record its report with its wall time and memory.
 
 It starts from nothing, unless FSL_STORAGE holds stages that it can reuse.
 
