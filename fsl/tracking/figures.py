@@ -84,9 +84,7 @@ def draw_predictions(predictions: Sequence[Prediction]) -> bytes:
         x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
         file = Path(each.image).expanduser()
         mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE)), (x, y))
-        caption = (
-            f"{each.probability:.0%} {(each.label or 'none of these')[-14:]}\n{file.name[-18:]}"
-        )
+        caption = f"{each.probability:.0%} {(each.label or '(none)')[-12:]}\n{file.name[-16:]}"
         colour = "black" if each.label else _WRONG
         axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)
     axes.imshow(mosaic)
