@@ -32,7 +32,8 @@ EPISODE |= {"lr": 1e-3, "augment": {"min_side": 0.3, "colour": 0.4}}
 
 
 def train(data, precision):
-    overrides = {"precision": precision, "model.distance": "euclidean", "stages": {"only": EPISODE}}
+    model = {"method": "protonet", "distance": "euclidean"}
+    overrides = {"precision": precision, "model": model, "stages": {"only": EPISODE}}
     step, images = last_stage_step("protonet", overrides, data, data)
     return {"images_per_second": images * steps_per_second(step, 15)}
 

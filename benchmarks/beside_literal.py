@@ -1,4 +1,4 @@
-"""CAN's training step and DeepEMD's head, beside their literal float32 versions, on a CPU.
+"""Steps of CAN and forget-update, and DeepEMD's head, beside literal float32 versions, on a CPU.
 
     python -m benchmarks.beside_literal DATA MODEL
 
@@ -11,6 +11,7 @@ import os
 import sys
 
 import torch
+from torch.nn import functional
 
 from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
 from benchmarks.timing import peak_gigabytes, steps_per_second
@@ -22,12 +23,14 @@ from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.can import CanSettings
 from fsl.models.methods.emd import EmdFcnSettings
+from fsl.models.methods.forget_update import ForgetUpdateSettings
 from fsl.models.saving import load_model
 from fsl.storage import locate
-from tests.reference import can, emd
+from tests.reference import can, emd, forget_update
 
 SIZE = Dimensions(image_size=84, way=5, base_classes=64)
 EPISODES, WAY, QUERIES = 4, 5, 6
+PRECISIONS = ("auto", "float32")
 
 
 def literal_can_step():
@@ -47,11 +50,31 @@ def literal_can_step():
     return step, len(images)
 
 
-def can_step(side, data):
+def literal_forget_update_step():
+    """The same, for one episode of the paper's protocol. Its 80 queries go through together."""
+    model = build(ForgetUpdateSettings(backbone="conv4-pooled-twice"), SIZE)
+    network = model.backbone.layers.to(memory_format=torch.contiguous_format)
+    optimizer = torch.optim.Adam(model.parameters())
+    images, labels = torch.randn(WAY * 17, 3, 84, 84), torch.arange(WAY)
+
+    def step(_):
+        vectors = model.squeeze(network(images))
+        logits = forget_update.logits(model, vectors[:WAY], labels, vectors[WAY:])
+        optimizer.zero_grad()
+        functional.cross_entropy(logits, labels.repeat(16)).backward()
+        optimizer.step()
+
+    return step, len(images)
+
+
+LITERAL_STEPS = {"can": literal_can_step, "forget-update": literal_forget_update_step}
+
+
+def training_step(method, side, data):
     if side == "literal":
-        step, images = literal_can_step()
+        step, images = LITERAL_STEPS[method]()
     else:
-        step, images = last_stage_step("paper/can", {"precision": side}, data, data)
+        step, images = last_stage_step(f"paper/{method}", {"precision": side}, data, data)
     return {"images_per_second": images * steps_per_second(step, 12, warm_up=2)}
 
 
@@ -88,19 +111,22 @@ def compare(data, model):
     def measure(*arguments):
         return in_own_process("benchmarks.beside_literal", "--measure", *arguments)
 
-    steps = {side: measure("can_step", side, data) for side in ("literal", "auto", "float32")}
+    result, ratios = {}, {}
+    for method in LITERAL_STEPS:
+        steps = {side: measure("step", method, side, data) for side in ("literal", *PRECISIONS)}
+        rates = {side: step["images_per_second"] for side, step in steps.items()}
+        result[f"{method}_step"] = steps
+        ratios |= {f"{method}_step_{side}": rates[side] / rates["literal"] for side in PRECISIONS}
     heads = {side: measure("emd_head", side) for side in ("literal", "fsl")}
-    rates = {side: step["images_per_second"] for side, step in steps.items()}
-    ratios = {f"can_step_{side}": rates[side] / rates["literal"] for side in ("auto", "float32")}
     ratios["emd_head"] = heads["literal"]["seconds"] / heads["fsl"]["seconds"]
-    result = {"can_step": steps, "emd_head": heads, "emd_error": emd_error(data, model)}
-    record(RESULTS / "beside-literal.json", result | {"ratios": ratios})
+    result |= {"emd_head": heads, "emd_error": emd_error(data, model), "ratios": ratios}
+    record(RESULTS / "beside-literal.json", result)
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["--measure", task, *arguments]:
-            measured = {"can_step": can_step, "emd_head": emd_head}[task](*arguments)
+            measured = {"step": training_step, "emd_head": emd_head}[task](*arguments)
             print(json.dumps(measured | {"peak_gb": peak_gigabytes()}))
         case [data, model]:
             compare(data, model)

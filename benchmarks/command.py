@@ -7,7 +7,6 @@ python -m benchmarks.command RESULT_NAME train RECIPE [the other arguments of fs
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,28 +17,34 @@ import psutil
 from benchmarks.common import RESULTS, record
 
 _LOCAL = ("name", "run_id", "tracking_uri", "model", "recipe", "shards", "output")
+_LONG = ("classes", "confusions")
 
 
-def measure(name, arguments):
-    with tempfile.TemporaryDirectory() as home:
+def run(arguments):
+    """The command's minutes by the clock and its largest process; and its report."""
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(
             [sys.executable, "-m", "fsl", *arguments, "--json"],
             env=os.environ | {"FSL_HOME": home},
-            stdout=subprocess.PIPE,
+            stdout=output,
         )
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, *(member.memory_info().rss for member in family))
-            time.sleep(1)
+                process.wait(1)
         minutes = (time.perf_counter() - started) / 60
-    if process.returncode:
-        sys.exit(process.returncode)
-    report = json.load(process.stdout)
-    result = {"minutes": minutes, "largest_process_gb": peak / 1e9}
+        if process.returncode:
+            sys.exit(process.returncode)
+        output.seek(0)
+        return {"minutes": minutes, "largest_process_gb": peak / 1e9}, json.load(output)
+
+
+def measure(name, arguments):
     command = " ".join(["fsl", *map(_shown, arguments)])
-    record(RESULTS / f"{name}.json", {"command": command} | result | _portable(report))
+    cost, report = run(arguments)
+    record(RESULTS / f"{name}.json", {"command": command} | cost | _portable(report))
 
 
 def _shown(argument):
@@ -49,12 +54,12 @@ def _shown(argument):
 
 
 def _portable(report):
-    """Without what means something only on this machine."""
+    """Without what means something only on this machine, and without long lists."""
     if isinstance(report, list):
         return [_portable(each) for each in report]
     if not isinstance(report, dict):
         return report
-    return {key: _portable(value) for key, value in report.items() if key not in _LOCAL}
+    return {key: _portable(value) for key, value in report.items() if key not in _LOCAL + _LONG}
 
 
 if __name__ == "__main__":

@@ -30,12 +30,13 @@ def in_own_process(module, *arguments):
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 
-def last_stage_step(recipe_name, overrides, data, storage):
+def last_stage_step(recipe_name, overrides, data, storage, first_shards=None):
     """A recipe's training step as the loop takes it: drawing, augmenting and optimising."""
     checked = plan(resolve(recipe_name, overrides), locate(storage), Listener(), data=str(data))
     recipe, splits, name = checked.recipe, checked.splits, checked.recipe.last_stage
     hardware = Hardware.detect(recipe.precision)
-    shop = Workshop(recipe, splits["train"], splits["val"], hardware, Team(), EventWriter(None))
+    train = splits["train"].only(splits["train"].shards[:first_shards])
+    shop = Workshop(recipe, train, splits["val"], hardware, Team(), EventWriter(None))
     objective, feed = ModelTraining(shop, name).prepare()
     stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.gpu)
     return lambda number: stepper(feed(number), 1e-3), feed.plan.images_per_step

@@ -47,9 +47,9 @@ def measure(data, path, backbone, episodes):
         step, images = plain(backbone, int(episodes))
     else:
         stage = {"kind": "episodic", "steps": 10**6, "batch": episodes, "queries": 16}
-        overrides = {"model.backbone": backbone, "model.distance": "euclidean"}
+        overrides = {"model": {"method": "protonet", "backbone": backbone, "distance": "euclidean"}}
         overrides |= {"stages": {"only": stage | {"optimizer": "adam", "lr": 1e-3}}}
-        overrides |= {"gpu": {"graph": path != "default", "compile": path == "compiled"}}
+        overrides |= {"gpu": {"graph": path != "eager", "compile": path == "compiled"}}
         step, images = last_stage_step("protonet", overrides, data, data)
     started = time.perf_counter()
     rate = steps_per_second(step, SECONDS)
@@ -63,7 +63,7 @@ def speed(data, file):
     cases = {
         f"{backbone}, {85 * episodes} images": {
             path: in_own_process("benchmarks.gpu", "measure", data, path, backbone, episodes)
-            for path in ("plain", "default", "graphed", "compiled")
+            for path in ("plain", "eager", "default", "compiled")
         }
         for backbone, episodes in (("conv4", 1), ("resnet12", 4))
     }

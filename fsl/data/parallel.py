@@ -3,12 +3,9 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
-
-import joblib
-from joblib.externals.loky import get_reusable_executor
 
 T = TypeVar("T")
 
@@ -16,28 +13,34 @@ T = TypeVar("T")
 _IDLE_SECONDS = 5
 
 
+def in_order(
+    executor: Executor, work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], ahead: int
+) -> Iterator[T]:
+    """Like `executor.map`, which would submit every task at once."""
+    running = deque[Future[T]]()
+    for task in tasks:
+        running.append(executor.submit(work, *task))
+        if len(running) > ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
 @contextmanager
 def on_all_cores(
     work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], pays: bool
 ) -> Iterator[Iterator[T]]:
     """The results, in order. Nothing is still running once the block has ended."""
+    import joblib
+    from joblib.externals.loky import get_reusable_executor
+
     cores = joblib.cpu_count()
     if not pays or cores == 1:
         yield itertools.starmap(work, tasks)
         return
     processes = get_reusable_executor(cores, timeout=_IDLE_SECONDS)
-
-    def results() -> Iterator[T]:
-        running = deque[Future[T]]()
-        for task in tasks:
-            running.append(processes.submit(work, *task))
-            if len(running) > 2 * cores:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
     try:
-        yield results()
+        yield in_order(processes, work, tasks, 2 * cores)
     except BaseException:
         processes.shutdown(kill_workers=True)
         raise

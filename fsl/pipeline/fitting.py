@@ -22,6 +22,8 @@ from fsl.pipeline.stage_settings import (
 
 # Over the training images. More would only learn them by heart.
 _MOST_PASSES = 300
+# Of the recipe's side. A backbone that trains on smaller images meets objects at another scale.
+_SMALLEST_SIDE_SHARE = 0.75
 
 
 def dimensions(recipe: Recipe, train: Split) -> Dimensions:
@@ -48,8 +50,12 @@ def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) ->
         if isinstance(stage, EraseStage):
             k = lowered(f"stages.{name}.k", stage.k, len(train.classes), 1)
             recipe = recipe.with_stage(name, k=k)
-        if name not in recipe.model_stages:
+        if not isinstance(stage, ModelStage):
             continue
+        if stage.image_size and f"stages.{name}.image_size" not in request.asked:
+            least = math.ceil(_SMALLEST_SIDE_SHARE * recipe.image_size)
+            side = min(max(stage.image_size, least), recipe.image_size)
+            recipe = recipe.with_stage(name, image_size=side)
         if isinstance(stage, EpisodicStage):
             way, shot = stage.way, stage.shot
             if shot:
@@ -60,7 +66,7 @@ def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) ->
                 way = lowered(f"stages.{name}.way", way, classes(train, shot or recipe.shot), 2)
             recipe = recipe.with_stage(name, way=way, shot=shot)
         shape = recipe.shape_of(name)
-        if isinstance(stage, ModelStage) and not stage.freeze_backbone:
+        if not stage.freeze_backbone:
             most = _MOST_PASSES * train.images // (stage.batch * shape.images)
             steps = lowered(f"stages.{name}.steps", stage.steps, most, 1)
             recipe = recipe.with_stage(name, steps=steps)

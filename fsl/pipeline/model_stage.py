@@ -35,7 +35,7 @@ class ModelTraining:
         return self.shop.training_inputs(self.name) | {
             "model": recipe.model_of(self.name).model_dump(mode="json"),
             "start": read_card(self.start).weights_sha256 if self.start else None,
-            "validation": recipe.protocol(recipe.validation.episodes).model_dump(),
+            "validation": recipe.validation_of(self.name).model_dump(),
             "copies": vars(copies) | {"of": self.erased.identity}
             if copies and self.erased
             else None,
@@ -72,7 +72,7 @@ class ModelTraining:
         shop, hardware = self.shop, self.shop.hardware
         started, (objective, feed) = time.process_time(), self.prepare()
         validation = shop.validation_pool(objective)
-        protocol = shop.recipe.protocol(shop.recipe.validation.episodes)
+        protocol = shop.recipe.validation_of(self.name)
 
         def validate() -> Score:
             features = validation.transformed(objective.embed, hardware)

@@ -148,6 +148,12 @@ class Recipe(Settings):
     def protocol(self, episodes: int) -> Protocol:
         return Protocol(way=self.way, shot=self.shot, queries=self.queries, episodes=episodes)
 
+    def validation_of(self, name: str) -> Protocol:
+        shot = self.model_stages[name].validation_shot
+        # The last stage's validation is the run's.
+        shot = min(shot, self.shot) if shot and name != self.last_stage else self.shot
+        return self.protocol(self.validation.episodes).model_copy(update={"shot": shot})
+
     def model_of(self, name: str) -> MethodSettings:
         """What a stage trains: the recipe's backbone, under the stage's head."""
         stage = self.stages[name]

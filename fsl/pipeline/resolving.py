@@ -14,6 +14,7 @@ from fsl.data.augment import Augmentation
 from fsl.errors import UsageError, suggest
 from fsl.models.backbones.pretrained import is_timm
 from fsl.models.methods import settings_class
+from fsl.models.methods.base import MethodSettings
 from fsl.models.saving import ModelCard
 from fsl.pipeline.catalogue import read_own_fields, read_recipe, shipped
 from fsl.pipeline.for_timm import suit_timm
@@ -69,6 +70,8 @@ def resolve_erasing(card: ModelCard, model: str, overrides: Mapping[str, Any]) -
 def _resolve(
     name: str, title: str, fields: dict[str, Any], asked: set[str], overrides: Mapping[str, Any]
 ) -> Request:
+    if "model.method" in overrides:
+        _drop_keys_of_other_method(fields.get("model"), overrides["model.method"], asked)
     for key, value in overrides.items():
         _add_implied_stage(fields, key.partition(".")[0])
         path = _path_of(key, fields)
@@ -92,6 +95,20 @@ def _resolve(
         problems = "".join(f"\n  {_explain(problem, fields)}" for problem in error.errors())
         raise UsageError(f"The recipe {title} is not valid:{problems}") from error
     return Request(name, recipe, frozenset(asked), tuple(notes))
+
+
+def _drop_keys_of_other_method(model: Any, method: object, asked: set[str]) -> None:
+    """A shipped value was chosen for the shipped method. What both methods inherit stays."""
+    try:
+        old, new = settings_class(model["method"]), settings_class(method)
+    except (ValueError, KeyError, TypeError):
+        # Validation explains it.
+        return
+    shared = next(base for base in old.__mro__ if issubclass(new, base))
+    assert issubclass(shared, MethodSettings)
+    for key in set(model) - set(shared.model_fields):
+        if f"model.{key}" not in asked:
+            del model[key]
 
 
 def flatten(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,8 +141,9 @@ def _add_implied_stage(fields: dict[str, Any], kind: str) -> None:
     _add_implied_stage(fields, _IMPLIED_BEFORE[kind])
     if following := list(_of_kind(fields, _IMPLIED_BEFORE[kind])):
         stages = list(_stages(fields).items())
-        # As early as a classifier is sure to be there, so that more stages use the copies.
-        before = following[0 if _of_kind(fields, "classify") else -1]
+        # As early as a classifier is likely to be there, so that more stages use the copies.
+        first = 0 if _of_kind(fields, "classify") else 1
+        before = following[min(first, len(following) - 1)]
         stages.insert(list(_stages(fields)).index(before), (kind, {"kind": kind}))
         fields["stages"] = dict(stages)
 

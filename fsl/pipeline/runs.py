@@ -125,7 +125,7 @@ class Run:
         differences = [
             f"\n  {key}: {old.get(key, 'unset')} before, {new.get(key, 'unset')} now"
             for key in old | new
-            if old.get(key) != new.get(key)
+            if old.get(key) != new.get(key) and not key.startswith("gpu.")
         ]
         if differences:
             raise UsageError(
@@ -170,7 +170,8 @@ def _record_file(storage: Location, name: str) -> Location:
 
 def identify(recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any]:
     """Defaults are left out, so that a later release may add settings and still resume the run."""
-    settings = recipe.model_dump(mode="json", exclude={"summary", "data"}, exclude_defaults=True)
+    without_effect = {"summary", "data", "gpu"}
+    settings = recipe.model_dump(mode="json", exclude=without_effect, exclude_defaults=True)
     order = {"method": recipe.model.method, "stage_order": list(recipe.stages)}
     return settings | order | {"fingerprints": fingerprints}
 

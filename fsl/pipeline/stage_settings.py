@@ -31,6 +31,8 @@ class ModelStage(TrainingStage):
 
     freeze_backbone: bool = False
     """Each image then passes the backbone once, without augmentation."""
+    validation_shot: PositiveInt | None = None
+    """Before the last stage: at most this many, so that runs at any shot share the stage."""
 
 
 class ClassifyStage(ModelStage):

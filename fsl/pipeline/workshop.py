@@ -113,7 +113,7 @@ class Workshop:
         """Train the objective's model. Returns fields of the stage's record."""
         stage = self.recipe.training_stages[name]
         # Finding edges waits for the CPU, which neither a graph nor the compiler can hold.
-        gpu = GpuSettings() if isinstance(stage, InpainterStage) else self.recipe.gpu
+        gpu = GpuSettings(graph=False) if isinstance(stage, InpainterStage) else self.recipe.gpu
         progress = Loop(
             name,
             objective,

@@ -3,9 +3,8 @@
 import hashlib
 import io
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsl.data.images import UnreadableImageError, to_pixels
+from fsl.data.parallel import in_order
 from fsl.data.sources.folders import image_folders
 from fsl.errors import UsageError
 
@@ -61,8 +61,8 @@ def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list
 def decode_all(images: Sequence[Named], size: int, unreadable: dict[str, str]) -> Iterator[Decoded]:
     """In order. Those that cannot be read are put into `unreadable`."""
 
-    def decode(position: int) -> list[Decoded]:
-        name, source = images[position]
+    def decode(position: int, image: Named) -> list[Decoded]:
+        name, source = image
         try:
             content = source if isinstance(source, bytes) else source.read_bytes()
             pixels = to_pixels(content, size)
@@ -72,10 +72,5 @@ def decode_all(images: Sequence[Named], size: int, unreadable: dict[str, str]) -
         return [Decoded(position, hashlib.sha256(content).hexdigest(), pixels)]
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        running = deque[Future[list[Decoded]]]()
-        for position in range(len(images)):
-            running.append(threads.submit(decode, position))
-            if len(running) > _AHEAD:
-                yield from running.popleft().result()
-        while running:
-            yield from running.popleft().result()
+        for decoded in in_order(threads, decode, enumerate(images), _AHEAD):
+            yield from decoded

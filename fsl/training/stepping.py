@@ -1,6 +1,6 @@
 """One optimiser step."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,20 +11,19 @@ from fsl.data.feed import Batch
 from fsl.hardware import Hardware
 from fsl.records import Settings
 from fsl.team import Team
+from fsl.training.graphs import Graphed, Step
 from fsl.training.muon import Muon
 from fsl.training.objective import Objective
 from fsl.training.schedules import Optimisation
 
-# Libraries tune themselves and optimisers allocate in the first steps, which cannot be captured.
-_STEPS_BEFORE_CAPTURE = 3
-
 
 class GpuSettings(Settings):
-    """Off until they have been tested on a GPU. A CPU ignores them."""
+    """A CPU ignores them."""
 
-    graph: bool = False
-    """With one worker, replay the whole step as a CUDA graph."""
+    graph: bool = True
+    """With one worker, replay the whole step as a CUDA graph, if it can be."""
     compile: bool = False
+    """Off, as every stage and every trial would wait for the compiler."""
 
 
 class Stepper:
@@ -47,11 +46,12 @@ class Stepper:
             module = DistributedDataParallel(
                 objective, broadcast_buffers=False, gradient_as_bucket_view=True
             )
-        self._loss: Callable[[Batch], Tensor] = (
-            torch.compile(module, dynamic=False) if hardware.is_gpu and gpu.compile else module
-        )
-        graphed = hardware.is_gpu and gpu.graph and team.size == 1
-        self._run = _Graphed(self._step) if graphed else self._step
+        eager = partial(self._step, module)
+        self._run: Step = eager
+        if hardware.is_gpu and gpu.compile:
+            self._run = partial(self._step, torch.compile(module, dynamic=False))
+        if hardware.is_gpu and gpu.graph and team.size == 1:
+            self._run = Graphed(self._run, eager)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         """The batch's loss before the step. The next call may overwrite it."""
@@ -62,45 +62,15 @@ class Stepper:
                 group["lr"] = rate * group["factor"]
         return self._run(batch)
 
-    def _step(self, batch: Batch) -> Tensor:
+    def _step(self, loss_of: Step, batch: Batch) -> Tensor:
         self.optimizer.zero_grad()
         with self._hardware.autocast():
-            loss = self._loss(batch)
+            loss = loss_of(batch)
         loss.backward()
         if self._clip:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
         self.optimizer.step()
         return loss.detach()
-
-
-class _Graphed:
-    """Replays `step` as a CUDA graph: few-shot batches are so small that launches dominate."""
-
-    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
-        self._step, self._calls = step, 0
-        self._stream = torch.cuda.Stream()
-        self._graph = torch.cuda.CUDAGraph()
-
-    def __call__(self, batch: Batch) -> Tensor:
-        self._calls += 1
-        if self._calls <= _STEPS_BEFORE_CAPTURE:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                loss = self._step(batch)
-            torch.cuda.current_stream().wait_stream(self._stream)
-            return loss
-        if self._calls == _STEPS_BEFORE_CAPTURE + 1:
-            self._inputs = batch.tensors()
-            # thread_local, because the next window may be loading onto the GPU meanwhile.
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._output = self._step(batch)
-        else:
-            for captured, new in zip(self._inputs, batch.tensors(), strict=True):
-                captured.copy_(new)
-        self._graph.replay()
-        return self._output
 
 
 def _optimizer(

@@ -43,12 +43,39 @@ def test_defaults_yield_to_small_data_and_requests_do_not(tmp_path):
     assert (recipe.way, recipe.shape_of("episodic").way) == (3, 3)
     assert recipe.shape_of("episodic").shot <= 2
     assert "Lowered way from 5 to 3" in notes.text
-    assert recipe.stages["pretrain"].steps == 300 * 9 // 128
+    assert recipe.stages["pretrain"].steps == 300 * 9 // (2 * 3 * 3)
     asked = make_job(source, {"pretrain.steps": 999}, recipe="protonet").recipe
     assert asked.stages["pretrain"].steps == 999
     for key in ("way", "episodic.way"):
         with pytest.raises(UsageError, match="need 5 classes"):
             make_job(source, {key: 5}, recipe="protonet")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "side"),
+    [
+        ({}, 64),
+        ({"image_size": 32}, 32),
+        ({"image_size": 128}, 96),
+        ({"pretrain.image_size": 20}, 20),
+    ],
+)
+def test_a_shipped_stage_trains_near_the_size_that_is_scored(patterns, overrides, side):
+    assert make_job(patterns, overrides, "protonet").recipe.stages["pretrain"].image_size == side
+
+
+def test_recipes_and_shots_share_the_pretraining(patterns):
+    small = {"image_size": 32, "model.width": 8, "validation.episodes": 2, "queries": 1}
+    runs = [("protonet", 1), ("forget-update", 5), ("tcn", 2)]
+    reused = [
+        run_job(patterns, small | {"shot": shot}, recipe, budget=1e-6, test=False)[1].reused
+        for recipe, shot in runs
+    ]
+    assert reused == [[], ["pretrain"], ["pretrain", "metric"]]
+
+
+def test_a_run_resumes_with_other_gpu_settings(patterns):
+    assert make_job(patterns, {"gpu.graph": False}).run == make_job(patterns).run
 
 
 def test_a_class_that_is_too_small_is_named(patterns_folder, tmp_path):

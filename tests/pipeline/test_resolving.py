@@ -39,6 +39,15 @@ def test_a_file_extends_a_shipped_recipe_and_null_removes(tmp_path):
     assert mine.stages["episodic"] == parent.stages["episodic"].model_copy(update=changes)
 
 
+def test_another_method_drops_the_shipped_keys_of_the_first_and_none_of_the_users():
+    model = recipe("protonet", "model.method=can").model
+    assert (model.mirror, model.global_weight, model.scale) == (True, 0, 7)
+    assert recipe("forget-update", "model.method=gru").model.channel_vector == 8
+    assert recipe("protonet", "model.method=protonet") == recipe("protonet")
+    with pytest.raises(UsageError, match="features: no such key"):
+        recipe("protonet", "model.features=pooled", "model.method=can")
+
+
 def test_erase_keys_add_the_stages_that_they_need():
     assert list(recipe("protonet", "erase.k=2").stages) == ["pretrain", "erase", "episodic"]
     stages = recipe("forget-update", "erase.inpainter=edge-connect").stages

@@ -1,4 +1,4 @@
-"""Equations 5 to 12 and Algorithm 1 of the forget-update paper, one query at a time."""
+"""Equations 5 to 12 and Algorithm 1 of the forget-update paper, at every step of every sequence."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch.nn import functional
 
 
 def causal(sequence, weight, bias, dilation):
-    """[features, time], convolved with a kernel of two and zeros on the left."""
+    """[..., features, time], convolved with a kernel of two and zeros on the left."""
     padded = functional.pad(sequence, (dilation, 0))
     return functional.conv1d(padded, weight, bias, dilation=dilation)
 
@@ -19,19 +19,20 @@ def block(module, sequence, dilation):
     results = [causal(sequence, *own, dilation) for own in zip(kernels, biases, strict=True)]
     if len(results) == 1:
         # The TCN's residual block.
-        spare = len(results[0]) - len(sequence)
+        spare = results[0].shape[-2] - sequence.shape[-2]
         return results[0].relu() + functional.pad(sequence, (0, 0, 0, spare))
     forget = torch.sigmoid(results[0]) if len(results) == 3 else 1
-    return torch.cat([forget * sequence, torch.tanh(results[-2]) * torch.sigmoid(results[-1])])
+    update = torch.tanh(results[-2]) * torch.sigmoid(results[-1])
+    return torch.cat([forget * sequence, update], dim=-2)
 
 
 def logits(model, support, labels, query):
-    """For [S, channels, d] support vectors and one [channels, d] query."""
+    """For [S, channels, d] support vectors and [..., channels, d] queries."""
     means = [support[labels == label].mean(0) for label in range(model.dimensions.way)]
-    sequence = torch.cat([*means, query], dim=1).T
-    depth = math.ceil(math.log2(sequence.shape[1]))
+    sequence = torch.cat([*(mean.expand_as(query) for mean in means), query], dim=-1).mT
+    depth = math.ceil(math.log2(sequence.shape[-1]))
     blocks = iter(model.blocks)
     for _ in range(2):
         for level in range(depth):
             sequence = block(next(blocks), sequence, 2**level)
-    return model.predictor(sequence[:, -1])
+    return model.predictor(sequence[..., -1])

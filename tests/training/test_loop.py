@@ -110,10 +110,10 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
 @pytest.mark.parametrize("overrides", [{}, FORGET_UPDATE | {"episodic.freeze_backbone": True}])
 def test_graphed_and_resumed_steps_follow_eager_ones(patterns, overrides):
     overrides = overrides | {"precision": "float32", "pretrain.lr": 0.01, "episodic.lr": 0.001}
-    graphed = make_job(patterns, overrides | {"gpu.graph": True}, name="graphed")
+    graphed = make_job(patterns, overrides, name="graphed")
     work_until(graphed, 22)
     work(graphed)
-    eager, _ = run_job(patterns, overrides, name="eager", fresh=True)
+    eager, _ = run_job(patterns, overrides | {"gpu.graph": False}, name="eager", fresh=True)
     ours, theirs = (
         {(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (graphed, eager)
     )

@@ -4,6 +4,7 @@ Its features are the images. Queries are normalised with the support's statistic
 they would inform each other. The inner steps use `autograd.grad`, which DDP does not see.
 """
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -103,12 +104,19 @@ class Maml(Method):
             if not isinstance(layer, NormalisedConvolution):
                 maps = layer(maps)
                 continue
-            maps = widen(functional.conv2d(maps, next(weights), padding=layer.conv.padding))
-            if (statistics := next(given, None)) is None:
+            kernel, scale, bias = next(weights), next(weights), next(weights)
+            convolve = partial(functional.conv2d, maps, padding=layer.conv.padding)
+            if is_support := (statistics := next(given, None)) is None:
+                maps = widen(convolve(kernel))
                 statistics = torch.var_mean(maps, (0, 2, 3), correction=0)
                 learner.statistics.append(statistics)
-            gain = next(weights) * (statistics[0] + layer.norm.eps).rsqrt()
-            shift = next(weights) - gain * statistics[1]
-            maps = torch.addcmul(shift[:, None, None], maps, gain[:, None, None])
+            gain = scale * (statistics[0] + layer.norm.eps).rsqrt()
+            shift = bias - gain * statistics[1]
+            if is_support:
+                maps = torch.addcmul(shift[:, None, None], maps, gain[:, None, None])
+            else:
+                # Known statistics fold into the kernel, which spares the queries' largest maps.
+                maps = convolve(kernel * gain.view(-1, 1, 1, 1), shift)
+        maps = widen(maps)
         with full_precision(maps):
             return functional.linear(maps.flatten(1), *weights)

@@ -1,37 +1,39 @@
-summary: The paper's forget-update head, on a pretrained and frozen Conv-4
+summary: The forget-update head, on a pretrained and frozen Conv-4
+extends: backbone
 model:
   method: forget-update
+  # The paper's 64 was no more accurate on validation, at several times the cost.
+  channel_vector: 8
+  mirror: true
+  features: null
+  scale: null
+  global_weight: null
 stages:
-  # The same as protonet's, so either recipe reuses the other's.
-  pretrain:
-    kind: classify
-    steps: 4000
-    batch: 128
-    image_size: 52
-    lr: 0.1
-    validations: 2
-  # The head can only compare what the backbone tells apart, and wide episodes teach that cheaply.
+  # As protonet's last stage.
   metric:
     kind: episodic
-    head: {method: protonet}
-    steps: 3000
+    head: {method: protonet, features: pooled, scale: 15}
+    steps: 200
     batch: 2
-    way: 16
-    shot: 4
+    way: 14
+    shot: 5
     queries: 1
     rotate_roles: true
-    image_size: 64
-    lr: 0.1
-    validations: 2
+    augment: {shift: 0.03}
+    optimizer: muon
+    lr: 0.02
+    muon_rate: 0.03
+    validations: 1
+    validation_shot: 1
   # Many episodes of few queries: a query costs the same in any episode, and variety is free.
   episodic:
     kind: episodic
     freeze_backbone: true
     steps: 3000
-    batch: 6
+    batch: 16
     queries: 1
     optimizer: adam
-    lr: 0.001
-    weight_decay: 0.01
+    lr: 0.002
+    weight_decay: 0.3
     clip: 1.0
     validations: 2

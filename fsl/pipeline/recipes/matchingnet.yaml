@@ -2,10 +2,12 @@ summary: A matching network, on forget-update's pretrained and frozen Conv-4
 extends: forget-update
 model:
   method: matchingnet
-  scale: 30
+  channel_vector: null
+  features: pooled
+  scale: 15
 stages:
   episodic:
-    steps: 300
+    steps: 600
     batch: 4
     queries: 4
-    lr: 0.0001
+    lr: 0.001

@@ -1,22 +1,21 @@
-summary: Prototypical networks on Conv-4, pretrained by classification
+summary: Prototypical networks on Conv-4
+extends: backbone
 model:
-  method: protonet
+  global_weight: 0
+  mirror: true
 stages:
-  # Classification levels off early, so it is short and on small images.
-  pretrain:
-    kind: classify
-    steps: 4000
-    batch: 128
-    image_size: 52
-    lr: 0.1
-    validations: 2
-  # Each of 80 images is classified against 16 prototypes that leave it out.
+  # Images as they are scored: at full size, uncropped and in their own colours. These few steps
+  # gain over a point, and more gain nothing.
   episodic:
     kind: episodic
-    steps: 5000
+    steps: 200
     batch: 2
-    way: 16
-    shot: 4
+    way: 14
+    shot: 5
     queries: 1
     rotate_roles: true
-    lr: 0.1
+    augment: {shift: 0.03}
+    optimizer: muon
+    lr: 0.02
+    muon_rate: 0.03
+    validations: 1

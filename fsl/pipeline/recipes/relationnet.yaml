@@ -2,7 +2,4 @@ summary: A relation network, on forget-update's pretrained and frozen Conv-4
 extends: forget-update
 model:
   method: relationnet
-stages:
-  episodic:
-    batch: 8
-    queries: 4
+  channel_vector: null

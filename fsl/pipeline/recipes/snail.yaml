@@ -2,7 +2,8 @@ summary: SNAIL, on forget-update's pretrained and frozen Conv-4
 extends: forget-update
 model:
   method: snail
+  channel_vector: null
 stages:
   episodic:
-    batch: 16
+    steps: 2000
     queries: 4
