@@ -5,7 +5,7 @@ they would inform each other. The inner steps use `autograd.grad`, which DDP doe
 """
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import torch
 from pydantic import PositiveFloat, PositiveInt, field_validator
@@ -37,10 +37,14 @@ class MamlSettings(MethodSettings):
         return True
 
 
+Moments = tuple[Tensor, Tensor]
+"""The variance and the mean."""
+
+
 class Learner(NamedTuple):
     weights: list[Tensor]
-    statistics: list[tuple[Tensor, Tensor]]
-    """The support's variance and mean in each layer."""
+    statistics: list[Moments]
+    """The support's, in each layer."""
 
 
 class Maml(Method):
@@ -73,7 +77,10 @@ class Maml(Method):
         return [self._learn(images, labels[i], way) for i, images in enumerate(support)]
 
     def score(self, task: list[Learner], queries: Tensor) -> Tensor:
-        return torch.stack([self._logits(learner, queries[i]) for i, learner in enumerate(task)])
+        normalised = self.backbone.normalised
+        return torch.stack(
+            [self._logits(learner, normalised(queries[i])) for i, learner in enumerate(task)]
+        )
 
     def _learn(self, images: Tensor, labels: Tensor, way: int) -> Learner:
         settings, is_training = self.settings, torch.is_grad_enabled() and self.training
@@ -81,42 +88,65 @@ class Maml(Method):
             images, labels = images[labels != ABSENT], labels[labels != ABSENT]
         # Every class counts the same, however many images it has.
         shares = 1 / (labels[:, None] == labels).sum(1).to(self.classifier.bias.dtype) / way
+        images = self.backbone.normalised(images)
+        patches = self._patch_moments(images)
         outputs = (part[:way] for part in self.classifier.parameters())
         weights: list[Tensor] = [*self.backbone.parameters(), *outputs]
         for _ in range(settings.inner_steps):
             with torch.enable_grad():
                 if not is_training:
                     weights = [weight.detach().requires_grad_() for weight in weights]
-                logits = self._logits(Learner(weights, []), images)
+                logits = self._logits(Learner(weights, []), images, patches)
                 loss = (shares * functional.cross_entropy(logits, labels, reduction="none")).sum()
                 through = is_training and settings.order == 2
                 gradients = torch.autograd.grad(loss, weights, create_graph=through)
             weights = [w - settings.inner_rate * g for w, g in zip(weights, gradients, strict=True)]
         learner = Learner(weights, [])
-        self._logits(learner, images)
+        self._logits(learner, images, patches)
         return learner
 
-    def _logits(self, learner: Learner, images: Tensor) -> Tensor:
-        """A learner without statistics is given those of `images`."""
-        weights, given = iter(learner.weights), iter(list(learner.statistics))
-        maps = self.backbone.normalised(images)
+    def _patch_moments(self, images: Tensor) -> Moments:
+        """The covariance and mean of what the first convolution reads, which no step changes."""
+        padding = self.backbone.get_submodule("layers.0.conv").padding
+        patches = functional.unfold(images, 3, padding=cast(tuple[int, int], padding))
+        mean = patches.mean((0, 2))
+        centred = patches - mean[:, None]
+        with full_precision(images):
+            return (centred @ centred.mT).mean(0) / patches.shape[2], mean
+
+    def _logits(self, learner: Learner, maps: Tensor, patches: Moments | None = None) -> Tensor:
+        """For normalised images. With their `patches`, the learner is given their statistics."""
+        weights, given = iter(learner.weights), iter(learner.statistics)
         for layer in self.backbone.layers:
             if not isinstance(layer, NormalisedConvolution):
                 maps = layer(maps)
                 continue
             kernel, scale, bias = next(weights), next(weights), next(weights)
-            convolve = partial(functional.conv2d, maps, padding=layer.conv.padding)
-            if is_support := (statistics := next(given, None)) is None:
-                maps = widen(convolve(kernel))
-                statistics = torch.var_mean(maps, (0, 2, 3), correction=0)
-                learner.statistics.append(statistics)
-            gain = scale * (statistics[0] + layer.norm.eps).rsqrt()
-            shift = bias - gain * statistics[1]
-            if is_support:
-                maps = torch.addcmul(shift[:, None, None], maps, gain[:, None, None])
-            else:
-                # Known statistics fold into the kernel, which spares the queries' largest maps.
+            convolve, plain = partial(functional.conv2d, maps, padding=layer.conv.padding), None
+            if patches and learner.statistics:
+                plain = widen(convolve(kernel))
+                learner.statistics.append(_moments(plain))
+            elif patches:
+                learner.statistics.append(_moments_after(kernel, patches))
+            variance, mean = next(given)
+            gain = scale * (variance + layer.norm.eps).rsqrt()
+            shift = bias - gain * mean
+            if plain is None:
+                # Statistics that are known beforehand fold in, which spares the largest maps.
                 maps = convolve(kernel * gain.view(-1, 1, 1, 1), shift)
-        maps = widen(maps)
+            else:
+                maps = plain * gain[:, None, None] + shift[:, None, None]
         with full_precision(maps):
-            return functional.linear(maps.flatten(1), *weights)
+            return functional.linear(widen(maps).flatten(1), *weights)
+
+
+def _moments(maps: Tensor) -> Moments:
+    """Several times faster than var_mean, whose loop on a CPU is not vectorised."""
+    mean = maps.mean((0, 2, 3))
+    return (maps - mean[:, None, None]).square().mean((0, 2, 3)), mean
+
+
+def _moments_after(kernel: Tensor, patches: Moments) -> Moments:
+    (covariance, mean), rows = patches, kernel.flatten(1)
+    with full_precision(kernel):
+        return (rows @ covariance * rows).sum(1), rows @ mean
