@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal, NamedTuple, cast
 
 import torch
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,6 +24,8 @@ class MamlSettings(MethodSettings):
     """The first order takes the inner steps' gradients for constants."""
     inner_steps: PositiveInt = 5
     inner_rate: PositiveFloat = 0.01
+    classifier_rate: float = Field(1.0, ge=0)
+    """The classifier's share of the outer rate. No slot is special, so it mostly gathers noise."""
 
     @field_validator("backbone")
     @classmethod
@@ -62,6 +64,9 @@ class Maml(Method):
     def fewest_classes(self) -> int:
         # Repeats would teach it that one image has several labels. Spare outputs are left unused.
         return 2
+
+    def rate_factors(self) -> dict[str, float]:
+        return {"classifier": self.settings.classifier_rate}
 
     def encode(self, images: Tensor) -> Tensor:
         return images

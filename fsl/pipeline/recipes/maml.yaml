@@ -2,13 +2,19 @@ summary: Second-order MAML, from forget-update's pretrained Conv-4
 extends: forget-update
 model:
   method: maml
+  classifier_rate: 0
   channel_vector: null
   mirror: false
 validation:
-  episodes: 100
+  episodes: 200
 stages:
   episodic:
     freeze_backbone: false
-    steps: 400
+    steps: 200
     batch: 4
     queries: 4
+    augment: {shift: 0.03}
+    # The outer gradient is noisy, and Adam's steps undo the pretraining.
+    optimizer: sgd
+    lr: 0.003
+    weight_decay: 0
