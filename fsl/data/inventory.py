@@ -10,6 +10,7 @@ import os
 import random
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from fsl.data.sources.splitting import complete_splits
 from fsl.listener import Listener
 
 _RUN_LENGTH = 32
-_FILES_IN_A_TASK = 1000
+_FILES_IN_A_TASK, _FILES_AHEAD = 1000, 128
 # Hashing is so quick that only this many files pay for starting processes.
 _FILES_WORTH_PROCESSES = 20_000
 
@@ -38,6 +39,25 @@ class Item(NamedTuple):
             return self.held
         with open(os.path.join(root, self.file), "rb") as stream:
             return stream.read()
+
+
+def read_ahead(root: Path, items: list[Item]) -> Iterator[Item]:
+    """The items, with the disk already fetching the next ones.
+
+    A source too large for the page cache would otherwise wait for each file in turn.
+    """
+    for start in range(0, len(items), _FILES_AHEAD):
+        block = items[start : start + _FILES_AHEAD]
+        files = [item.file for item in block if item.held is None]
+        for file in files if hasattr(os, "posix_fadvise") else ():
+            # Reading it reports what is wrong with it.
+            with suppress(OSError, ValueError):
+                descriptor = os.open(os.path.join(root, file), os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
+        yield from block
 
 
 class Inventory:
@@ -159,7 +179,7 @@ class Inventory:
 
 def _checksums(root: Path, items: list[Item]) -> tuple[list[bytes | None], int, dict[str, str]]:
     checksums, size, unreadable = list[bytes | None](), 0, {}
-    for item in items:
+    for item in read_ahead(root, items):
         try:
             content = item.read(root)
         except (OSError, ValueError) as error:

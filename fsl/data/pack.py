@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fsl.data.images import UnreadableImageError, for_shard, refuse_unreadable, to_png
-from fsl.data.inventory import Inventory, Item
+from fsl.data.inventory import Inventory, Item, read_ahead
 from fsl.data.manifest import MANIFEST, Dataset, Manifest, Shard, SplitContents
 from fsl.data.parallel import on_all_cores
 from fsl.data.shards import Sample, write_shard
@@ -30,7 +30,7 @@ def _pack_shard(
     root: Path, items: list[Item], labels: list[int], dest: Location, name: str, shorter_side: int
 ) -> tuple[Shard, dict[str, str]]:
     samples, unreadable = [], {}
-    for item, label in zip(items, labels, strict=True):
+    for item, label in zip(read_ahead(root, items), labels, strict=True):
         content = item.read(root)
         content = content if isinstance(content, bytes) else to_png(content)
         try:

@@ -1,13 +1,12 @@
 """One webdataset shard: writing it, and reading it back verified."""
 
 import hashlib
-import io
 import json
-import tarfile
 from collections import Counter
 from dataclasses import dataclass, field
 
 from fsl.data.manifest import Shard, Split
+from fsl.data.tar import join_files, split_files
 from fsl.storage import Location
 
 
@@ -23,24 +22,18 @@ class Sample:
 
 
 def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
-    """Not with webdataset's writer, which would import torch into every process that packs."""
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-        for position, sample in enumerate(samples):
-            fields = {
-                sample.extension: sample.image,
-                "cls": str(sample.label).encode(),
-                # Keys are split at dots, so the user's file name is a field instead.
-                "json": json.dumps({"file": sample.file}).encode(),
-                **sample.extras,
-            }
-            for extension, value in sorted(fields.items()):
-                member = tarfile.TarInfo(f"{file.removesuffix('.tar')}-{position:05d}.{extension}")
-                member.size, member.mode = len(value), 0o444
-                # As webdataset has them, so that the same images keep their shards' checksums.
-                member.uname = member.gname = "bigdata"
-                archive.addfile(member, io.BytesIO(value))
-    content = stream.getvalue()
+    files = []
+    for position, sample in enumerate(samples):
+        fields = {
+            sample.extension: sample.image,
+            "cls": str(sample.label).encode(),
+            # Keys are split at dots, so the user's file name is a field instead.
+            "json": json.dumps({"file": sample.file}).encode(),
+            **sample.extras,
+        }
+        key = f"{file.removesuffix('.tar')}-{position:05d}"
+        files += [(f"{key}.{extension}", value) for extension, value in sorted(fields.items())]
+    content = join_files(files)
     (root / file).write(content)
     return Shard(
         file=file,
@@ -52,14 +45,16 @@ def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
 
 def read_shard(split: Split, shard: Shard) -> list[Sample]:
     """webdataset misses many cuts and every flipped bit, so the checksum is verified first."""
-    from webdataset.tariterators import group_by_keys, tar_file_expander
+    from webdataset.tariterators import group_by_keys
 
     content = (split.root / shard.file).read_if_present()
     if content is None:
         raise split.damaged(shard, "it is missing")
     if hashlib.sha256(content).hexdigest() != shard.sha256:
         raise split.damaged(shard, "its checksum differs from the manifest's")
-    files = tar_file_expander([{"url": shard.file, "stream": io.BytesIO(content)}])
+    files = (
+        {"fname": name, "data": data, "__url__": shard.file} for name, data in split_files(content)
+    )
     samples = [_sample(fields) for fields in group_by_keys(files)]
     if Counter(sample.label for sample in samples) != shard.class_counts:
         raise split.damaged(shard, "its classes differ from the manifest's")

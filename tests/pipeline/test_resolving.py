@@ -48,6 +48,17 @@ def test_another_method_drops_the_shipped_keys_of_the_first_and_none_of_the_user
         recipe("protonet", "model.features=pooled", "model.method=can")
 
 
+def test_a_recipe_with_the_shared_pretraining_changes_nothing_that_it_reads():
+    def reads(each):
+        task = each.model_dump(exclude={"summary", "model", "stages"})
+        return task, each.model_of("pretrain")
+
+    base, recipes = recipe("backbone"), [recipe(name) for name in shipped()]
+    sharing = [each for each in recipes if each.stages.get("pretrain") == base.stages["pretrain"]]
+    assert len(sharing) == 17
+    assert all(reads(each) == reads(base) for each in sharing)
+
+
 def test_erase_keys_add_the_stages_that_they_need():
     assert list(recipe("protonet", "erase.k=2").stages) == ["pretrain", "erase", "episodic"]
     stages = recipe("forget-update", "erase.inpainter=edge-connect").stages

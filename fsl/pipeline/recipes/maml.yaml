@@ -5,8 +5,6 @@ model:
   classifier_rate: 0
   channel_vector: null
   mirror: false
-validation:
-  episodes: 200
 stages:
   episodic:
     freeze_backbone: false
@@ -18,3 +16,4 @@ stages:
     optimizer: sgd
     lr: 0.003
     weight_decay: 0
+    validations: 1
