@@ -28,14 +28,16 @@ from fsl.training.events import EventReader, Metrics
 from infra.rehearsal import BUCKET, rehearsal
 
 IMAGE_BYTES = 3 * 84**2
+STAGE = {"kind": "episodic", "batch": 2, "way": 16, "shot": 4, "queries": 1, "lr": 0.1}
+STAGE |= {"rotate_roles": True}
 
 
 def train(data, workers, steps, *assignments, **environment):
-    """ProtoNet's episodic stage alone. Returns its curves, and the peak memory at each point."""
-    stage = resolve("protonet", {}).recipe.stages["episodic"].model_dump(exclude_defaults=True)
-    stages = json.dumps({"episodic": stage | {"steps": steps, "validations": 1}})
+    """ProtoNet, on 160 images a step. Returns its curves, and the peak memory at each point."""
+    stages = json.dumps({"episodic": STAGE | {"steps": steps, "validations": 1}})
     command = [sys.executable, "-m", "fsl", "train", "protonet", "--no-test", "--data", data]
-    command += ["--workers", str(workers), f"stages={stages}", "validation.images=1", *assignments]
+    command += ["--workers", str(workers), f"stages={stages}", "validation.images=1"]
+    command += ["model={method: protonet}", *assignments]
     with TemporaryDirectory() as home:
         environment = os.environ | environment | {"FSL_HOME": home, "FSL_STORAGE": home}
         process, memory = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL), []

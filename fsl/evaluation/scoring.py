@@ -92,7 +92,8 @@ def answer(
     )
     own = draw.rows(team.share(protocol.episodes)).episodes(protocol.shot)
     episodes, values = own.to(hardware.device), _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
-    at_once = max(1, values // (protocol.shape.images * features.items[0].numel()))
+    per_episode = protocol.shape.images * features.items[0].numel() * model.widening
+    at_once = max(1, values // per_episode)
     predictions = torch.empty_like(episodes.query_labels)
     with hardware.autocast():
         for start in range(0, len(predictions), at_once):

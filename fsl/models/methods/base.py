@@ -66,6 +66,8 @@ class Method(nn.Module, ABC):
     """Whether each further class costs so much that prediction among many needs a shortlist."""
     keeps_images = False
     """Whether its features are the images, which it passes through the backbone itself."""
+    widening = 1
+    """About how many times more memory a query takes while it is scored than its features do."""
 
     def __init__(self, settings: MethodSettings, dimensions: Dimensions) -> None:
         super().__init__()

@@ -55,6 +55,7 @@ class Squeeze(nn.Module):
 
 class SequenceMethod(Method):
     settings: SequenceSettings
+    widening = 8
 
     def __init__(self, settings: SequenceSettings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
