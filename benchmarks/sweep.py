@@ -53,7 +53,7 @@ def method(recipe, data):
         stages = {"only": stage | {"optimizer": "adam", "lr": 1e-3}}
         overrides = {"model": settings.model_dump(), "stages": stages}
         step, _ = last_stage_step(recipe, overrides, data, data, first_shards=1)
-        return 1 / steps_per_second(step, 0.7, warm_up=2)
+        return 1 / steps_per_second(step, 1.5, warm_up=3)
 
     def embedded(count):
         pixels = torch.randint(256, (count, 84, 84, 3), dtype=torch.uint8)

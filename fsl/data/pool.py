@@ -1,6 +1,7 @@
 """Decoded images held in memory, where episodes can reach them by index."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,7 +64,19 @@ def load_pool(
 
 
 def pixels_of(samples: list[Sample], image_size: int) -> Tensor:
-    return torch.from_numpy(np.stack([to_pixels(sample.image, image_size) for sample in samples]))
+    """On this worker's threads, as Pillow decodes and resizes without the interpreter's lock."""
+    pixels, count = (
+        np.empty((len(samples), image_size, image_size, 3), np.uint8),
+        torch.get_num_threads(),
+    )
+
+    def decode(first: int) -> None:
+        for position in range(first, len(samples), count):
+            pixels[position] = to_pixels(samples[position].image, image_size)
+
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(decode, range(count)))
+    return torch.from_numpy(pixels)
 
 
 def batch_size(hardware: Hardware, side: int) -> int:
