@@ -16,7 +16,7 @@ from benchmarks.common import RESULTS, in_own_process, record
 from fsl import api
 
 FILE = RESULTS / "time-to-accuracy.json"
-BUDGETS = (0.005, 0.01, 0.015, 0.04, 0.1)
+BUDGETS = (0.002, 0.005, 0.015, 0.08)
 
 
 def easyfsl(source):
