@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fsl.models.linear import Linear
+
 
 class Block(nn.Module, ABC):
     def __init__(self, width: int, sizes: list[int]) -> None:
         super().__init__()
         self.sizes = sizes
         """The outputs of each of its convolutions."""
-        self.taps = nn.Linear(2 * width, sum(sizes))
+        self.taps = Linear(2 * width, sum(sizes))
 
     @abstractmethod
     def gate(self, current: Tensor, products: Tensor) -> Tensor:

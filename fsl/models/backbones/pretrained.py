@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.errors import UsageError, suggest
+from fsl.models.linear import Linear
 
 PREFIX = "timm/"
 IMAGE_SIZE = 224
@@ -41,21 +42,6 @@ def configuration(name: str) -> Any:
     return found
 
 
-class _Linear(nn.Linear):
-    """Float32 inference on a CPU as a 1×1 convolution, which is twice as fast on AMD's.
-
-    torch gives convolutions to oneDNN, and matrix products to MKL.
-    """
-
-    def forward(self, values: Tensor) -> Tensor:
-        is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        if not (values.is_cpu and is_plain) or torch.compiler.is_compiling():
-            return super().forward(values)
-        column = values.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        outputs = functional.conv2d(column, self.weight[..., None, None], self.bias)
-        return outputs.permute(0, 2, 3, 1).reshape(*values.shape[:-1], self.out_features)
-
-
 class TimmMaps(nn.Module):
     """The last feature map, shifted so that its mean is the model's own embedding.
 
@@ -77,7 +63,7 @@ class TimmMaps(nn.Module):
             ) from error
         for layer in self.network.modules():
             if type(layer) is nn.Linear:
-                layer.__class__ = _Linear
+                layer.__class__ = Linear
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.network.forward_features(images)
