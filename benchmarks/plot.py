@@ -33,7 +33,7 @@ def against_time(axes):
         axes.plot(minutes, accuracies, "o-", color=colour, label=side)
     point = whole["cpu_seconds"] / 120, 100 * whole["validation"]["accuracy"]
     axes.plot(
-        *point, "*", color=OURS, markersize=12, label="fsl's whole recipe, with mirror images"
+        *point, "*", color=OURS, markersize=12, label="fsl in full, with mirror images"
     )
     axes.set(xscale="log", xlabel="Minutes on two CPU cores", ylabel="Validation accuracy, %")
     axes.set(title="ProtoNet against time", xticks=[0.5, 1, 2, 5, 10, 20, 40])
@@ -52,11 +52,11 @@ def beside_published(axes):
 
 
 if __name__ == "__main__":
-    figure = Figure((10, 3.9), dpi=110, layout="constrained")
+    figure = Figure((10, 4.2), dpi=110, layout="constrained")
     figure.suptitle("miniImageNet, 5-way 1-shot, Conv-4")
     for axes, draw in zip(figure.subplots(1, 2), (against_time, beside_published), strict=True):
         draw(axes)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(loc="upper left", frameon=False, fontsize=9)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, frameon=False)
     figure.savefig(ROOT / "docs/accuracy.png")

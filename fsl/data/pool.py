@@ -65,10 +65,8 @@ def load_pool(
 
 def pixels_of(samples: list[Sample], image_size: int) -> Tensor:
     """On this worker's threads, as Pillow decodes and resizes without the interpreter's lock."""
-    pixels, count = (
-        np.empty((len(samples), image_size, image_size, 3), np.uint8),
-        torch.get_num_threads(),
-    )
+    pixels = np.empty((len(samples), image_size, image_size, 3), np.uint8)
+    count = torch.get_num_threads()
 
     def decode(first: int) -> None:
         for position in range(first, len(samples), count):
