@@ -32,9 +32,7 @@ def against_time(axes):
         )
         axes.plot(minutes, accuracies, "o-", color=colour, label=side)
     point = whole["cpu_seconds"] / 120, 100 * whole["validation"]["accuracy"]
-    axes.plot(
-        *point, "*", color=OURS, markersize=12, label="fsl in full, with mirror images"
-    )
+    axes.plot(*point, "*", color=OURS, markersize=12, label="fsl in full, with mirror images")
     axes.set(xscale="log", xlabel="Minutes on two CPU cores", ylabel="Validation accuracy, %")
     axes.set(title="ProtoNet against time", xticks=[0.5, 1, 2, 5, 10, 20, 40])
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
