@@ -12,19 +12,17 @@ import tempfile
 import time
 from importlib import metadata
 
-from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
+from benchmarks.common import PRECISIONS, RESULTS, SIZE, in_own_process, last_stage_step, record
 from benchmarks.timing import peak_gigabytes, steps_per_second
 from fsl import api
 from fsl.data.manifest import Dataset
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNetSettings
 from fsl.storage import locate
 from fsl.team import Team
 
-PRECISIONS = ("auto", "float32")
 # easyfsl's work, step for step: one 5-way 1-shot episode of 85 images, cropped, flipped and
 # changed in colour, with Euclidean prototypes and Adam.
 EPISODE = {"kind": "episodic", "steps": 10**6, "batch": 1, "queries": 16, "optimizer": "adam"}
@@ -42,7 +40,7 @@ def score(data, precision, episodes):
     """From shards on disk to accuracies: reading, checking, decoding and embedding included."""
     started = time.perf_counter()
     settings = ProtoNetSettings(distance="euclidean")
-    model = build(settings, Dimensions(image_size=84, way=5, base_classes=64))
+    model = build(settings, SIZE)
     protocol = Protocol(way=5, shot=1, queries=15, episodes=int(episodes))
     split = Dataset.open(locate(data)).split("test")
     evaluate(model, split, protocol, Hardware.detect(precision), Team())

@@ -13,14 +13,13 @@ import sys
 import torch
 from torch.nn import functional
 
-from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
+from benchmarks.common import PRECISIONS, RESULTS, SIZE, in_own_process, last_stage_step, record
 from benchmarks.timing import peak_gigabytes, steps_per_second
 from fsl.data.augment import to_images
 from fsl.data.manifest import Dataset
 from fsl.data.pool import load_pool
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.models.methods.base import Dimensions
 from fsl.models.methods.can import CanSettings
 from fsl.models.methods.emd import EmdFcnSettings
 from fsl.models.methods.forget_update import ForgetUpdateSettings
@@ -28,9 +27,7 @@ from fsl.models.saving import load_model
 from fsl.storage import locate
 from tests.reference import can, emd, forget_update
 
-SIZE = Dimensions(image_size=84, way=5, base_classes=64)
 EPISODES, WAY, QUERIES = 4, 5, 6
-PRECISIONS = ("auto", "float32")
 
 
 def literal_can_step():

@@ -12,6 +12,7 @@ import torch
 
 from fsl.hardware import Hardware
 from fsl.listener import Listener
+from fsl.models.methods.base import Dimensions
 from fsl.pipeline.model_stage import ModelTraining
 from fsl.pipeline.planning import plan
 from fsl.pipeline.resolving import resolve
@@ -22,6 +23,8 @@ from fsl.training.events import EventWriter
 from fsl.training.stepping import Stepper
 
 RESULTS = Path(__file__).parent / "results"
+SIZE = Dimensions(image_size=84, way=5, base_classes=64)
+PRECISIONS = ("auto", "float32")
 
 
 def in_own_process(module, *arguments):

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.common import RESULTS, record
+from benchmarks.common import RESULTS, SIZE, record
 from benchmarks.timing import steps_per_second
 from fsl import api
 from fsl.data.augment import to_images
@@ -26,13 +26,11 @@ from fsl.data.episodes import EpisodeShape, Sampler
 from fsl.data.images import to_pixels
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.models.methods.base import Dimensions
 from fsl.pipeline.resolving import resolve
 from fsl.predicting.head import adapt_head
 
 MODEL = "timm/vit_small_patch14_dinov2.lvd142m"
 IMAGES_PER_CLASS, SUPPORT, BINS = 60, 5, 15
-SIZE = Dimensions(image_size=84, way=5, base_classes=64)
 
 
 def calibration(probabilities, are_right):

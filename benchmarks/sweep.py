@@ -18,14 +18,13 @@ import numpy as np
 import torch
 
 from benchmarks.command import run
-from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
+from benchmarks.common import RESULTS, SIZE, in_own_process, last_stage_step, record
 from benchmarks.timing import steps_per_second
 from fsl.data.augment import to_images
 from fsl.data.pool import Pool
 from fsl.evaluation.scoring import Protocol, answer
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.models.methods.base import Dimensions
 from fsl.pipeline.resolving import resolve
 from fsl.team import Team
 
@@ -34,7 +33,6 @@ RECIPES = (
     *("matchingnet", "relationnet", "maml", "snail", "can"),
     *("csei-can", "csei-dense", "csei-emd-fcn", "csei-emd-sampling"),
 )
-SIZE = Dimensions(image_size=84, way=5, base_classes=64)
 
 
 def at_both_sizes(seconds, small):
@@ -92,7 +90,7 @@ def _commands(source, folder):
     """Each from an empty FSL_HOME. The sizes are images in each of the 100 classes."""
 
     def seconds(*arguments):
-        return 60 * run([str(argument) for argument in arguments])[0]["minutes"]
+        return 60 * run(arguments)[0]["minutes"]
 
     def timed(small, *arguments):
         return at_both_sizes(lambda n: seconds(*(a.format(n=n) for a in arguments)), small)

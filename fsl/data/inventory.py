@@ -48,16 +48,20 @@ def read_ahead(root: Path, items: list[Item]) -> Iterator[Item]:
     """
     for start in range(0, len(items), _FILES_AHEAD):
         block = items[start : start + _FILES_AHEAD]
-        files = [item.file for item in block if item.held is None]
-        for file in files if hasattr(os, "posix_fadvise") else ():
-            # Reading it reports what is wrong with it.
-            with suppress(OSError, ValueError):
-                descriptor = os.open(os.path.join(root, file), os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
-                finally:
-                    os.close(descriptor)
+        for item in block:
+            if item.held is None and hasattr(os, "posix_fadvise"):
+                _prefetch(os.path.join(root, item.file))
         yield from block
+
+
+def _prefetch(path: str) -> None:
+    # Reading it reports what is wrong with it.
+    with suppress(OSError, ValueError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(descriptor)
 
 
 class Inventory:

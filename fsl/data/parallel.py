@@ -31,6 +31,7 @@ def on_all_cores(
     work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], pays: bool
 ) -> Iterator[Iterator[T]]:
     """The results, in order. Nothing is still running once the block has ended."""
+    # Late, as prediction and served models use `in_order` without joblib.
     import joblib
     from joblib.externals.loky import get_reusable_executor
 

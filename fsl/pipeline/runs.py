@@ -122,6 +122,7 @@ class Run:
 
     def _check_same(self, identity: dict[str, Any]) -> None:
         old, new = flatten(self.record.identity), flatten(identity)
+        # A record from 0.1.0 may hold `gpu` keys, which `identify` leaves out.
         differences = [
             f"\n  {key}: {old.get(key, 'unset')} before, {new.get(key, 'unset')} now"
             for key in old | new

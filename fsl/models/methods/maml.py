@@ -121,19 +121,20 @@ class Maml(Method):
 
     def _logits(self, learner: Learner, maps: Tensor, patches: Moments | None = None) -> Tensor:
         """For normalised images. With their `patches`, the learner is given their statistics."""
-        weights, given = iter(learner.weights), iter(learner.statistics)
+        weights, depth = iter(learner.weights), 0
         for layer in self.backbone.layers:
             if not isinstance(layer, NormalisedConvolution):
                 maps = layer(maps)
                 continue
             kernel, scale, bias = next(weights), next(weights), next(weights)
             convolve, plain = partial(functional.conv2d, maps, padding=layer.conv.padding), None
-            if patches and learner.statistics:
+            if patches and depth > 0:
                 plain = widen(convolve(kernel))
                 learner.statistics.append(_moments(plain))
             elif patches:
                 learner.statistics.append(_moments_after(kernel, patches))
-            variance, mean = next(given)
+            variance, mean = learner.statistics[depth]
+            depth += 1
             gain = scale * (variance + layer.norm.eps).rsqrt()
             shift = bias - gain * mean
             if plain is None:
