@@ -1,9 +1,10 @@
-# Every target sets up .venv by itself, and needs only Python 3.11 or later and make.
-PYTHON ?= $(if $(shell command -v python3.11),python3.11,python3)
+# Every target sets up .venv by itself, and needs only make and any Python, or uv.
+# uv finds or downloads the Python that .python-version names.
+UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
-SYNC := $(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python
+SYNC := $(UV) sync --quiet --frozen --inexact
 
-.PHONY: demo test test-cluster cluster lint ui benchmark install
+.PHONY: demo test test-cluster test-engine import-engine cluster lint ui benchmark install
 
 demo: install
 	$(BIN)/fsl train glyphs
@@ -14,14 +15,28 @@ test: install
 test-cluster: install
 	$(BIN)/pytest -m slow
 
+# The engine as a GPU image would run it: on an older Python and torch, without Ray, MLflow or boto3.
+ENGINE_PYTHON ?= 3.12
+ENGINE := $(UV) run --quiet --no-project --isolated --python $(ENGINE_PYTHON) \
+	--with-requirements tests/engine-requirements.txt python -m
+
+test-engine: $(UV)
+	OMP_NUM_THREADS=1 $(ENGINE) pytest -m "not stack" --numprocesses 2 --dist loadfile
+
+import-engine: $(UV)
+	$(ENGINE) pytest -q tests/test_imports.py
+
 cluster: install
 	@exec $(BIN)/python infra/rehearsal.py
 
 lint: install
+	$(SYNC) --group lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	shellcheck .ci/run infra/*.sh
+	PATH="$(BIN):$$PATH" hadolint infra/Dockerfile
 
 ui: install
 	$(BIN)/fsl ui
@@ -33,9 +48,12 @@ benchmark: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml uv.lock
+.venv/installed: .python-version pyproject.toml uv.lock | $(UV)
 	@echo "Installing into .venv. The first time, this downloads about 3 GB."
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check "uv>=0.9,<1"
 	$(SYNC)
 	touch $@
+
+# From another folder, as pyenv would obey .python-version, and refuse to run without that version.
+.uv/bin/uv:
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/pip install --quiet --disable-pip-version-check "uv>=0.14,<1"

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,14 @@ class Team:
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(part.view_as(tensor))
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, in rank order."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def from_leader(self, act: Callable[[], T]) -> T:
+    def from_leader[T](self, act: Callable[[], T]) -> T:
         """Call `act` on the leader alone. All wait for it, and all get its result."""
         values: list[Any] = [act() if self.leads else None]
         if self.size > 1:

@@ -1,6 +1,6 @@
 # For every node, with or without a GPU: torch's wheels bring CUDA, and the host brings the driver.
 #   docker build --platform linux/amd64 -f infra/Dockerfile -t fsl .
-FROM python:3.11-slim-trixie
+FROM python:3.14-slim-trixie
 
 # Ray's launcher needs ssh and rsync, KubeRay's probes wget, and torch.compile a compiler.
 # Debian drops superseded versions, so pinning them would break the build.

@@ -22,7 +22,7 @@ class Reach:
     environment: dict[str, str]
 
     @classmethod
-    def of(cls, landmarks: Iterable[Location], environment: dict[str, str]) -> "Reach":
+    def of(cls, landmarks: Iterable[Location], environment: dict[str, str]) -> Reach:
         where = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         return cls({file: _checksum(file) for file in landmarks}, where | environment)
 

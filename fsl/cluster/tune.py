@@ -52,7 +52,7 @@ class _Referee:
         """Tune pickles its settings, for a restore that is never used."""
         return {}
 
-    def __deepcopy__(self, _: object) -> "_Referee":
+    def __deepcopy__(self, _: object) -> _Referee:
         return self
 
     def goes_on(self, number: int, rung: int, score: Score) -> bool:

@@ -5,15 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # Also how long the processes outlive a command that was killed.
 _IDLE_SECONDS = 5
 
 
-def in_order(
+def in_order[T](
     executor: Executor, work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], ahead: int
 ) -> Iterator[T]:
     """Like `executor.map`, which would submit every task at once."""
@@ -27,7 +25,7 @@ def in_order(
 
 
 @contextmanager
-def on_all_cores(
+def on_all_cores[T](
     work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], pays: bool
 ) -> Iterator[Iterator[T]]:
     """The results, in order. Nothing is still running once the block has ended."""

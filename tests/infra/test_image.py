@@ -1,21 +1,12 @@
 import re
-import sys
-import tomllib
 
-import pytest
-
-from tests.infra.files import ROOT, assert_passes, read
+from tests.infra.files import ROOT, read
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="hadolint is installed only on Linux")
-def test_hadolint_accepts_it():
-    assert_passes("hadolint", "infra/Dockerfile")
-
-
-def test_it_installs_the_lock_on_the_oldest_supported_python():
+def test_it_installs_the_lock_on_the_projects_python():
     dockerfile = read("infra/Dockerfile")
     (python,) = re.findall(r"^FROM python:([\d.]+)", dockerfile, re.MULTILINE)
-    assert tomllib.loads(read("uv.lock"))["requires-python"] == f">={python}"
+    assert python == read(".python-version").strip()
     assert set(re.findall(r"uv sync (\S+)", dockerfile)) == {"--frozen"}
 
 

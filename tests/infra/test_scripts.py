@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from fsl.cluster.capacity import Nodes, declared_capacity
-from tests.infra.files import ROOT, assert_passes, run, write_program
+from tests.infra.files import run, write_program
 
 ALLOCATION = {
     "SLURM_JOB_ID": "7",
@@ -26,10 +26,6 @@ def submit(folder, *, fsl, srun=LIVES, head=LIVES):
     assert not [pid for pid in pids if psutil.pid_exists(pid)]
     assert not (folder / "ray.stop").exists()
     return result
-
-
-def test_shellcheck_accepts_them():
-    assert_passes("shellcheck", ".ci/run", *ROOT.glob("infra/*.sh"))
 
 
 @pytest.mark.parametrize("status", [0, 2])

@@ -1,0 +1,20 @@
+"""`make import-engine` runs this on Python 3.12, where Ray, MLflow and boto3 are absent."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import fsl
+
+NEED_THE_STACK = ("fsl.cluster", "fsl.tracking")
+ENGINE = [
+    module.name
+    for module in pkgutil.walk_packages(fsl.__path__, "fsl.", onerror=str)
+    if not module.name.startswith(NEED_THE_STACK)
+]
+
+
+@pytest.mark.parametrize("name", [*ENGINE, "benchmarks.gpu"])
+def test_it_imports(name):
+    assert importlib.import_module(name).__name__ == name
