@@ -1,8 +1,6 @@
 """easyfsl 1.5, used as its own tutorials use it. Run by other benchmarks, and imports no fsl."""
 
-import copy
 import json
-import random
 import sys
 import tempfile
 import time
@@ -18,8 +16,6 @@ from torch import nn
 from torch.utils.data import DataLoader, Sampler
 
 from benchmarks.timing import peak_gigabytes, steps_per_second
-
-LEARNING_MINUTES = (2, 5, 10, 20)
 
 # easyfsl passes `data_source`, which torch's Sampler no longer takes.
 Sampler.__init__ = lambda self, data_source=None: None
@@ -67,31 +63,11 @@ def training(source, loaders):
         nn.functional.cross_entropy(model(queries), labels).backward()
         optimizer.step()
 
-    return model, step
+    return step
 
 
 def train(source, loaders):
-    return {"images_per_second": 85 * steps_per_second(training(source, loaders)[1], 15)}
-
-
-def learn(source, loaders):
-    """Validation accuracy after some minutes of steps. Its start and validation are not timed."""
-    torch.manual_seed(0)
-    random.seed(0)
-    model, step = training(source, loaders)
-    started, steps, snapshots = time.perf_counter(), 0, []
-    for minutes in LEARNING_MINUTES:
-        while time.perf_counter() - started < 60 * minutes:
-            step(steps)
-            steps += 1
-        snapshots.append((minutes, steps, copy.deepcopy(model.backbone)))
-    images, points = list(DataLoader(folder_set(source / "val", False), batch_size=64)), []
-    for minutes, steps, backbone in snapshots:
-        features = FeaturesDataset.from_dataframe(predict_embeddings(images, backbone.eval()))
-        tasks = episodes(features, 15, 2000, 0)
-        accuracy = evaluate(PrototypicalNetworks(nn.Identity()), tasks, "cpu", False)
-        points.append({"minutes": minutes, "episodes_trained": steps, "accuracy": accuracy})
-    return {"points": points}
+    return {"images_per_second": 85 * steps_per_second(training(source, loaders), 15)}
 
 
 def score(source, loaders, cached):
@@ -108,5 +84,5 @@ def score(source, loaders, cached):
 if __name__ == "__main__":
     task, source, loaders = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     scorings = {"loop": partial(score, cached=False), "cached": partial(score, cached=True)}
-    result = ({"train": train, "learn": learn} | scorings)[task](source, loaders)
+    result = ({"train": train} | scorings)[task](source, loaders)
     print(json.dumps(result | {"peak_gb": peak_gigabytes()}))
