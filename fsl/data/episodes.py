@@ -40,6 +40,11 @@ class Episodes(NamedTuple):
     classes: Tensor
     """[B, N], the split's class in each slot."""
 
+    def base_labels(self) -> Tensor:
+        """[B, N·Q], each query's class in the split, or ABSENT."""
+        labels = self.query_labels
+        return torch.where(labels < 0, labels, self.classes.gather(1, labels.clamp(0)))
+
     def to(self, device: torch.device) -> "Episodes":
         return Episodes(*(field.to(device, non_blocking=True) for field in self))
 

@@ -17,6 +17,7 @@ from fsl.data.cross_set import Copies
 from fsl.data.episodes import Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool
+from fsl.data.sub_episodes import SubEpisodes
 from fsl.data.windows import Window, schedule
 from fsl.team import Team
 
@@ -43,6 +44,12 @@ class BatchPlan:
     steps: int
     seed: int
     copies: Copies | None = None
+    sub_episodes: SubEpisodes | None = None
+
+    @property
+    def shares_images(self) -> bool:
+        """Whether an embedded image serves several episodes."""
+        return self.rotations > 1 or self.sub_episodes is not None
 
     @property
     def originals_per_step(self) -> int:
@@ -51,7 +58,7 @@ class BatchPlan:
     @property
     def images_per_step(self) -> int:
         """Erased copies included."""
-        copies = self.copies.per_episode(self.shape, self.rotations > 1) if self.copies else 0
+        copies = self.copies.per_episode(self.shape, self.shares_images) if self.copies else 0
         return self.originals_per_step + self.episodes * copies
 
 
@@ -91,11 +98,15 @@ class Feed:
         noise = self._own(
             plan.augmentation.draw(generator, plan.originals_per_step, plan.image_size)
         )
-        episodes = draw.renumbered().episodes(plan.shape.shot, plan.rotations)
+        if plan.sub_episodes:
+            generators = generator.spawn(plan.episodes)[self._rows]
+            episodes = plan.sub_episodes.draw(draw.renumbered(), generators)
+        else:
+            episodes = draw.renumbered().episodes(plan.shape.shot, plan.rotations)
         # Drawn last, so that a run without copies meets the same episodes.
         if plan.copies:
             assert pool.holes
-            episodes, sources, turns = plan.copies.join(episodes, len(images), plan.rotations > 1)
+            episodes, sources, turns = plan.copies.join(episodes, len(images), plan.shares_images)
             ranks = self._own(plan.copies.draw_ranks(generator, plan.originals_per_step))
             originals = pool.take(torch.from_numpy(images[sources]), self._device)
             copies = pool.holes.paint(originals, images[sources], ranks[sources, turns])

@@ -15,6 +15,7 @@ from pydantic import (
 
 from fsl.data.cross_set import Copies
 from fsl.data.episodes import EpisodeShape
+from fsl.data.sub_episodes import SubEpisodes
 from fsl.evaluation.scoring import Protocol
 from fsl.hardware import Precision
 from fsl.models.backbones.pretrained import is_timm
@@ -116,11 +117,13 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
         for name in self.model_stages:
-            model, way = self.model_of(name), self.shape_of(name).way
+            model, drawn = self.model_of(name), self.sub_episodes_of(name)
+            way = (drawn.shape if drawn else self.shape_of(name)).way
             if model.tied_to_way and way != self.way:
                 raise ValueError(
                     f"{model.method} is tied to its number of classes, so it cannot train "
-                    f"{way}-way and be scored {self.way}-way. Leave {name}.way unset"
+                    f"{way}-way and be scored {self.way}-way. Leave {name}.way unset, "
+                    f"or set {name}.sub_episodes"
                 )
         if self.last_stage in self.model_stages and self.model_of(self.last_stage) != self.model:
             raise ValueError(
@@ -173,6 +176,13 @@ class Recipe(Settings):
         if stage.erased == "more-queries" and (copies := self._offered_copies(name, stage)):
             queries += shot * copies.count
         return EpisodeShape(stage.way or self.way, shot, queries)
+
+    def sub_episodes_of(self, name: str) -> SubEpisodes | None:
+        stage, wide = self.stages[name], self.shape_of(name)
+        if not (isinstance(stage, EpisodicStage) and stage.sub_episodes):
+            return None
+        shape = EpisodeShape(min(self.way, wide.way), wide.shot, queries=1)
+        return SubEpisodes(stage.sub_episodes, shape, stage.mixed_shots)
 
     def copies_of(self, name: str) -> Copies | None:
         """The erased copies that join a stage's queries."""

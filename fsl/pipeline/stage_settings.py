@@ -46,6 +46,10 @@ class EpisodicStage(ModelStage):
     queries: PositiveInt = 15
     rotate_roles: bool = False
     """Make shot + queries episodes of each embedded one, so that every image takes every role."""
+    sub_episodes: PositiveInt | None = None
+    """Instead, draw this many of the recipe's way from each embedded one, with a query a class."""
+    mixed_shots: bool = False
+    """Each of those has its own number of shots, up to `shot`."""
     head: dict[str, Any] | None = None
     """Train the backbone under this method instead of the recipe's."""
     erased: Literal["cross-set", "same-set", "more-queries", "none"] | None = None

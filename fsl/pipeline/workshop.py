@@ -66,6 +66,7 @@ class Workshop:
             steps=stage.steps,
             seed=int(np.random.SeedSequence([recipe.seed, position]).generate_state(1)[0]),
             copies=recipe.copies_of(name),
+            sub_episodes=recipe.sub_episodes_of(name),
         )
 
     @contextmanager

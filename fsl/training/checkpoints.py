@@ -17,6 +17,7 @@ from fsl.models.saving import portable
 from fsl.records import Record
 from fsl.reports import Score
 from fsl.storage import Location
+from fsl.training.optimizers import Optimizer
 
 
 class Progress(Record):
@@ -38,7 +39,7 @@ class Progress(Record):
 @dataclass
 class State:
     model: nn.Module
-    optimizer: torch.optim.Optimizer
+    optimizer: Optimizer
     progress: Progress = field(default_factory=Progress)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 

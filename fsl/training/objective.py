@@ -68,8 +68,5 @@ class MethodObjective(Objective):
         return self.model.project(items) if self.frozen else self.model.embed(to_images(items))
 
     def forward(self, batch: Batch) -> Tensor:
-        features = (
-            self.embed(batch.items) if self.frozen else self.model.embed(self.augmented(batch))
-        )
-        loss: Tensor = self.model(features, batch.episodes)
-        return loss
+        maps = batch.items if self.frozen else self.model.encode(self.augmented(batch))
+        return self.model.training_loss(maps, batch.episodes)

@@ -25,8 +25,12 @@ class Optimisation(Settings):
     """For `muon`: the share of `lr` at which the backbone's convolutions learn."""
     muon_decay: float = Field(0.02, ge=0)
     """For `muon`: their weight decay, which is decoupled."""
+    head_lr: PositiveFloat | None = None
+    """If set, the head learns by AdamW from this rate, whatever the backbone's optimiser is."""
+    head_decay: float = Field(0.01, ge=0)
+    """With `head_lr`: the head's weight decay."""
     clip: PositiveFloat | None = None
-    """The largest norm of the gradient."""
+    """The largest norm of the gradient. With `head_lr`, of the head's."""
     schedule: Literal["cosine", "step", "plateau"] = "cosine"
     warmup: float = Field(0.05, ge=0, lt=1)
     """The share of the steps in which the rate rises from zero."""

@@ -8,11 +8,11 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.data.episodes import Episodes
+from fsl.data.episodes import ABSENT, Episodes
 from fsl.errors import UsageError, suggest
 from fsl.models.backbones import BACKBONES, Backbone
 from fsl.models.backbones.pretrained import configuration, is_timm
-from fsl.models.precision import full_precision
+from fsl.models.precision import full_precision, widen
 from fsl.records import Settings
 
 _MOST_COSTLY_CLASSES = 32
@@ -38,6 +38,8 @@ class MethodSettings(BackboneSettings):
     method: str
     mirror: bool = False
     """Outside training, average each image's feature map with that of its mirror image."""
+    global_weight: float = Field(0.0, ge=0)
+    """Of the loss that classifies each position of a query among all base classes."""
 
     @property
     def tied_to_way(self) -> bool:
@@ -47,7 +49,7 @@ class MethodSettings(BackboneSettings):
     @property
     def classifies(self) -> bool:
         """Whether it trains a linear classifier of the base classes, which erasing needs."""
-        return False
+        return self.global_weight > 0
 
 
 class Dimensions(Settings):
@@ -66,6 +68,8 @@ class Method(nn.Module, ABC):
     """Whether each further class costs so much that prediction among many needs a shortlist."""
     keeps_images = False
     """Whether its features are the images, which it passes through the backbone itself."""
+    has_global_loss = False
+    """Whether its own `loss` trains `linear`. Otherwise that learns from the backbone's maps."""
     widening = 1
     """About how many times more memory a query takes while it is scored than its features do."""
 
@@ -75,6 +79,8 @@ class Method(nn.Module, ABC):
         self.backbone = Backbone(settings.backbone, settings.width, dimensions.image_size)
         self.linear: nn.Linear | None = None
         """The classifier over base classes, if the method trains one."""
+        if settings.classifies:
+            self.linear = nn.Linear(self.backbone.map_shape[0], dimensions.base_classes)
 
     @property
     def map_shape(self) -> torch.Size:
@@ -132,9 +138,20 @@ class Method(nn.Module, ABC):
     def forward(self, features: Tensor, episodes: Episodes) -> Tensor:
         """The loss of episodes that index `features`."""
         task, queries = self._task_and_queries(features, episodes)
-        labels = episodes.query_labels
-        base_labels = torch.where(labels < 0, labels, episodes.classes.gather(1, labels.clamp(0)))
-        return self.loss(task, queries, labels, base_labels)
+        return self.loss(task, queries, episodes.query_labels, episodes.base_labels())
+
+    def training_loss(self, maps: Tensor, episodes: Episodes) -> Tensor:
+        """The same from the backbone's maps, with the global loss."""
+        loss: Tensor = self(self.project(maps), episodes)
+        if self.linear is None or self.has_global_loss:
+            return loss
+        # Each image once, in however many episodes it is a query.
+        labels = episodes.queries.new_full(maps.shape[:1], ABSENT).scatter_reduce(
+            0, episodes.queries.flatten(), episodes.base_labels().flatten(), "amax"
+        )
+        with full_precision(maps):
+            logits = self.linear(widen(maps).flatten(2).mT).mT
+            return loss + self.settings.global_weight * dense_loss(logits[None], labels[None])
 
     def logits(self, features: Tensor, episodes: Episodes) -> Tensor:
         return self.score(*self._task_and_queries(features, episodes))
@@ -169,3 +186,10 @@ def class_means(support: Tensor, labels: Tensor, way: int) -> Tensor:
     with full_precision(support):
         shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
         return (shares @ support.flatten(2)).view(-1, way, *support.shape[2:])
+
+
+def dense_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of [B, Q, classes] logits, or of each position of [B, Q, classes, h·w]."""
+    by_position = logits.view(*logits.shape[:3], -1).mT
+    targets = labels[..., None].expand(by_position.shape[:3])
+    return functional.cross_entropy(by_position.flatten(0, 2), targets.flatten())

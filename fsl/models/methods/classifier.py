@@ -29,11 +29,11 @@ class ClassifierSettings(MethodSettings):
 class Classifier(Method):
     centre: Tensor
     linear: nn.Linear
+    has_global_loss = True
 
     def __init__(self, settings: ClassifierSettings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
         channels = self.backbone.map_shape[0]
-        self.linear = nn.Linear(channels, dimensions.base_classes)
         self.register_buffer("centre", torch.zeros(channels))
 
     def project(self, maps: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from fsl.models.precision import full_precision, widen
 
 class MamlSettings(MethodSettings):
     method: Literal["maml"] = "maml"
+    global_weight: float = Field(0.0, ge=0, le=0)
+    """It has no feature map that is the same in every task."""
     order: Literal[1, 2] = 2
     """The first order takes the inner steps' gradients for constants."""
     inner_steps: PositiveInt = 5

@@ -7,10 +7,9 @@ from abc import abstractmethod
 from typing import Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means, dense_loss
 from fsl.models.modulation import Modulation
 from fsl.models.precision import full_precision, widen
 
@@ -20,13 +19,8 @@ class PrototypeSettings(MethodSettings):
     modulation_form: Literal["averaged", "concatenated"] = "averaged"
     """How the classes enter the channel branch. Concatenating them is the paper's way."""
     global_weight: float = Field(1.0, ge=0)
-    """Of the loss that classifies each position of a query among all base classes."""
     way_weight: PositiveFloat = 0.5
     """Of the loss among the episode's classes."""
-
-    @property
-    def classifies(self) -> bool:
-        return self.global_weight > 0
 
     @property
     def modulates_channels(self) -> bool:
@@ -49,13 +43,12 @@ class Task(NamedTuple):
 
 class PrototypeMethod(Method):
     settings: PrototypeSettings
+    has_global_loss = True
     spatial_gain_divisor = 1.0
 
     def __init__(self, settings: PrototypeSettings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
         channels, _, columns = self.map_shape
-        if settings.classifies:
-            self.linear = nn.Linear(channels, dimensions.base_classes)
         self.modulation = None
         if settings.modulation != "none":
             # It compares all pairs of classes.
@@ -102,7 +95,7 @@ class PrototypeMethod(Method):
         queries = task.modulated(queries)
         with full_precision(queries):
             logits, attention = self.compare_in_training(task.prototypes, queries)
-            loss = self.settings.way_weight * _cross_entropy(logits, labels)
+            loss = self.settings.way_weight * dense_loss(logits, labels)
             if self.linear is None:
                 return loss
             positions = queries.flatten(2, 3)
@@ -110,11 +103,4 @@ class PrototypeMethod(Method):
                 of_true_class = attention.take_along_dim(labels.clamp(0)[..., None, None], dim=2)
                 positions = positions * of_true_class.mT
             base_logits = self.linear(positions).mT
-            return loss + self.settings.global_weight * _cross_entropy(base_logits, base_labels)
-
-
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Of [B, Q, classes] logits, or of each position of [B, Q, classes, positions]."""
-    by_position = logits.view(*logits.shape[:3], -1).mT
-    targets = labels[..., None].expand(by_position.shape[:3])
-    return functional.cross_entropy(by_position.flatten(0, 2), targets.flatten())
+            return loss + self.settings.global_weight * dense_loss(base_logits, base_labels)
