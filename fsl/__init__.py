@@ -1,3 +1,3 @@
 """Few-shot image classification, trained on a Ray cluster or on one laptop."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

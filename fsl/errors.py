@@ -1,7 +1,10 @@
 """Failures that are reported in a few lines, without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
+
+_FULL_DISK = ("No space left on device", "database or disk is full", "Disk quota exceeded")
 
 
 class FslError(Exception):
@@ -20,6 +23,10 @@ class StorageError(UsageError):
     """A bucket is out of reach, or refuses a request."""
 
 
+class DamagedError(UsageError):
+    """A stored record is not as it was written."""
+
+
 class DivergedError(FslError):
     """The settings make the loss or the weights NaN, so trying again would not help."""
 
@@ -35,3 +42,17 @@ def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Also as the cause of another error. SQLite, MLflow and Ray keep only the words."""
+    while error:
+        is_os_error = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if is_os_error or any(words in str(error) for words in _FULL_DISK):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -4,9 +4,12 @@ import ctypes
 import os
 import platform
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import torch
+
+from fsl.errors import UsageError, first_line
 
 Precision = Literal["auto", "bfloat16", "float32"]
 
@@ -29,15 +32,27 @@ class Hardware:
     dtype: torch.dtype
 
     @classmethod
-    def detect(cls, precision: Precision = "auto", threads: int | None = None) -> "Hardware":
-        """Choose a device and a precision, and tune this process for them."""
+    def detect(
+        cls, precision: Precision = "auto", threads: int | None = None, has_gpu: bool = False
+    ) -> "Hardware":
+        """Choose a device and a precision, and tune this process for them.
+
+        `has_gpu` says that the process was given one, which must then not sit idle.
+        """
         if threads:
             torch.set_num_threads(threads)
         _keep_freed_memory()
-        if torch.cuda.is_available():
+        if (problem := _cuda_problem()) is None:
             device = torch.device("cuda", torch.cuda.current_device())
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             torch.backends.cudnn.benchmark = True
+            # cuDNN would round float32 to the 10 bits of TF32.
+            torch.backends.cudnn.allow_tf32 = precision != "float32"
+        elif has_gpu:
+            raise UsageError(
+                f"The worker on {platform.node()} was given a GPU. {_explained(problem)}\n"
+                "To train on CPUs instead, set CUDA_VISIBLE_DEVICES= before Ray starts."
+            )
         else:
             device = torch.device("cpu")
             # Emulated bfloat16 is slower than float32.
@@ -66,6 +81,32 @@ class Hardware:
         else:
             name = f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
         return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def gpu_problem() -> str | None:
+    """Why this process cannot use a GPU that it can see. None if it can, or if there is none."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    is_there = not is_hidden and (
+        torch.cuda.device_count() or any(Path("/dev").glob("nvidia[0-9]*"))
+    )
+    return _explained(problem) if is_there and (problem := _cuda_problem()) else None
+
+
+def _cuda_problem() -> str | None:
+    try:
+        # A kernel too, as torch also lists a GPU that its build has no code for.
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return first_line(error)
+    return None
+
+
+def _explained(problem: str) -> str:
+    return (
+        f"torch {torch.__version__} cannot use the GPU: {problem}. Its builds for CUDA 13 need "
+        "NVIDIA's driver R580 or later, a GPU newer than the V100, and the driver's libraries on "
+        "the path: in a container, LD_LIBRARY_PATH=/usr/local/nvidia/lib64."
+    )
 
 
 def _keep_freed_memory() -> None:

@@ -4,9 +4,9 @@ import hashlib
 import json
 from typing import Any, ClassVar, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from fsl.errors import UsageError
+from fsl.errors import DamagedError, UsageError
 from fsl.storage import Location
 
 
@@ -25,12 +25,24 @@ class Settings(BaseModel):
                 raise ValueError(f"{key} cannot be true or false")
         return given
 
+    @classmethod
+    def of_request(cls, **given: Any) -> Self:
+        """From a command's options, in which a wrong value is the user's mistake."""
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            problems = (
+                ": ".join([*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")])
+                for each in error.errors()
+            )
+            raise UsageError(f"{'. '.join(problems)}.") from error
+
 
 class Record(Settings):
     """A JSON document that outlives the program that wrote it."""
 
-    NEWEST_FORMAT: ClassVar[int] = 1
-    format_version: int = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
+    format_version: int = 2
 
     @classmethod
     def parse(cls, text: str | bytes, origin: object) -> Self:
@@ -40,7 +52,9 @@ class Record(Settings):
                 raise UsageError(f"{origin} was written by a newer fsl. Upgrade fsl to read it.")
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{origin} is damaged, or was not written by fsl: {error}") from error
+            raise DamagedError(
+                f"{origin} is damaged, or was not written by fsl: {error}"
+            ) from error
 
     @classmethod
     def load(cls, file: Location) -> Self | None:

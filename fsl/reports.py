@@ -34,14 +34,10 @@ class Score(Settings):
 
     accuracy: float
     ci95: float
+    """It covers the draw of episodes and the sample of images."""
     episodes: int
-
-    @classmethod
-    def of(cls, per_episode: Any) -> "Score":
-        """From a NumPy array of the episodes' accuracies."""
-        count = len(per_episode)
-        interval = 1.96 * per_episode.std(ddof=1) / count**0.5
-        return cls(accuracy=per_episode.mean(), ci95=interval, episodes=count)
+    episode_ci95: float | None = None
+    """Of the episodes alone, as papers give it. None in format 1, whose `ci95` was this."""
 
     @classmethod
     def mean(cls, by_seed: Sequence["Score"]) -> "Score":
@@ -50,6 +46,7 @@ class Score(Settings):
             accuracy=fmean(score.accuracy for score in by_seed),
             ci95=fmean(score.ci95 for score in by_seed),
             episodes=by_seed[0].episodes,
+            episode_ci95=fmean(score.episode_ci95 or score.ci95 for score in by_seed),
         )
 
     def __str__(self) -> str:
@@ -89,6 +86,8 @@ class SplitReport(Settings):
     classes: int
     images: int
     shards: int
+    examples: list[str]
+    """The names of its first classes."""
 
 
 class PackReport(Settings):
@@ -121,6 +120,8 @@ class TrainReport(Settings):
     shot: int
     mirror: bool
     """Whether each image was also seen mirrored."""
+    checked: bool
+    """False if it started from a model that may have been trained on these classes."""
     validation: Score
     test: Score | None
     baseline: Score | None
@@ -142,6 +143,8 @@ class EvaluateReport(Score):
     way: int
     shot: int
     mirror: bool
+    checked: bool
+    """Whether it is known that the models were trained on none of these classes."""
     against: Score | None
     difference: Score | None
     """Paired: this model less the other, episode by episode."""

@@ -1,12 +1,13 @@
 """Files on a disk or in a bucket, behind one interface. Nothing else imports boto3."""
 
 import functools
+import io
 import os
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,8 @@ from typing import Any, Self
 from fsl.errors import FslError, StorageError, UsageError
 
 _ATTEMPTS = 6
+# One request holds at most 5 GB. Larger files go in parts, which needs threads and more requests.
+_LARGEST_SINGLE_PUT = 64 * 2**20
 _RAY_WORKING_DIRECTORIES = "/runtime_resources/working_dir_files/"
 
 
@@ -43,6 +46,10 @@ class Location(ABC):
     @abstractmethod
     def sizes(self) -> dict[str, int]:
         """The size of each file below this folder, by its relative path."""
+
+    @abstractmethod
+    def folders(self) -> list[str]:
+        """The names of those just below this one, sorted."""
 
     def read_if_present(self) -> bytes | None:
         try:
@@ -100,6 +107,10 @@ class DiskLocation(Location):
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self.path)
+        except OSError as error:
+            # A full disk's error names no file.
+            error.filename = self.uri
+            raise
         finally:
             partial.unlink(missing_ok=True)
 
@@ -110,23 +121,33 @@ class DiskLocation(Location):
         files = (file for file in self.path.rglob("*") if file.is_file())
         return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in files}
 
+    def folders(self) -> list[str]:
+        return sorted(folder.name for folder in self.path.glob("*/"))
+
 
 class BucketLocation(Location):
     def read(self) -> bytes:
         from botocore.exceptions import BotoCoreError
+        from urllib3.exceptions import HTTPError
 
         with self._request() as (client, bucket, key):
-            # boto3 retries a request that fails, but not a body that breaks off.
-            for attempt in range(_ATTEMPTS - 1):
+            # boto3 retries a request that fails, but not a body that breaks off. Of those faults it
+            # leaves some, such as a broken TLS record, as urllib3 raised them.
+            for attempt in range(_ATTEMPTS):
+                time.sleep(0.1 * (2**attempt - 1))
                 body = client.get_object(Bucket=bucket, Key=key)["Body"]
-                with suppress(BotoCoreError):
+                try:
                     return bytes(body.read())
-                time.sleep(0.1 * 2**attempt)
-            return bytes(client.get_object(Bucket=bucket, Key=key)["Body"].read())
+                except (BotoCoreError, HTTPError, OSError) as error:
+                    cause = error
+            raise StorageError(f"Cannot reach {self}: its download keeps breaking off. {cause}")
 
     def write(self, content: bytes) -> None:
         with self._request() as (client, bucket, key):
-            client.put_object(Bucket=bucket, Key=key, Body=content)
+            if len(content) <= _LARGEST_SINGLE_PUT:
+                client.put_object(Bucket=bucket, Key=key, Body=content)
+            else:
+                client.upload_fileobj(io.BytesIO(content), bucket, key)
 
     def remove(self) -> None:
         with self._request() as (client, bucket, key):
@@ -138,6 +159,13 @@ class BucketLocation(Location):
             pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
             objects = (item for page in pages for item in page.get("Contents", []))
             return {item["Key"].removeprefix(prefix): item["Size"] for item in objects}
+
+    def folders(self) -> list[str]:
+        with self._request() as (client, bucket, key):
+            listing = client.get_paginator("list_objects_v2")
+            pages = listing.paginate(Bucket=bucket, Prefix=f"{key}/".lstrip("/"), Delimiter="/")
+            found = (item["Prefix"] for page in pages for item in page.get("CommonPrefixes", []))
+            return sorted(prefix.split("/")[-2] for prefix in found)
 
     @contextmanager
     def _request(self) -> Iterator[tuple[Any, str, str]]:

@@ -1,4 +1,5 @@
 # For every node, with or without a GPU: torch's wheels bring CUDA, and the host brings the driver.
+# They are built for CUDA 13, which needs driver R580 or later, and a GPU newer than the V100.
 #   docker build --platform linux/amd64 -f infra/Dockerfile -t fsl .
 FROM python:3.14-slim-trixie
 
@@ -25,7 +26,10 @@ RUN uv sync --frozen --inexact --no-dev --no-editable \
     && useradd --create-home --uid 1000 ray \
     && install -d -o ray -g ray /home/ray/.ray
 USER 1000
+# GKE mounts the driver under /usr/local/nvidia, and leaves it off the paths.
 ENV HOME=/home/ray \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled

@@ -3,7 +3,7 @@ Description: What outlives an fsl Ray cluster - network, bucket, image repositor
 
 Parameters:
   NodeImageParameter:
-    Description: Ubuntu with Docker, NVIDIA's driver and container toolkit, and the AWS CLI
+    Description: Ubuntu with Docker, NVIDIA's driver (R580 or later) and container toolkit, and the AWS CLI
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
   MlflowImageParameter:

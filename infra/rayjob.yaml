@@ -1,5 +1,6 @@
 # One search on Kubernetes, in a Ray cluster that KubeRay makes for it and deletes afterwards.
 # Set the image and the entry point. docs/cluster.md says what the namespace must hold.
+# The GPU nodes need NVIDIA's driver R580 or later. On GKE that is gpu-driver-version=latest.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

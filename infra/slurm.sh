@@ -8,12 +8,13 @@
 #SBATCH --gpus-per-node=1
 #SBATCH --mem=32G
 #SBATCH --time=04:00:00
+# The nodes need NVIDIA's driver R580 or later, as torch is built for CUDA 13.
 set -euo pipefail
 
 : "${SLURM_JOB_ID:?Submit this script with sbatch.}" "${1:?Give a command of fsl, such as train.}"
 cpus=$SLURM_CPUS_PER_TASK gpus=${SLURM_GPUS_ON_NODE:-0}
 # Other jobs may share these nodes, so ports, folder and token are this job's own.
-port=$((20000 + SLURM_JOB_ID % 5000 * 2))
+port=$((20000 + SLURM_JOB_ID % 3000 * 3))
 address=$SLURMD_NODENAME:$port
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
@@ -44,7 +45,7 @@ pause_while_ray_lives() {
 }
 
 "${start[@]}" --head --port="$port" --num-cpus=0 --num-gpus=0 --temp-dir="/tmp/fsl-$SLURM_JOB_ID" \
-    --dashboard-host=127.0.0.1 --dashboard-port=$((port + 1)) >&2 &
+    --dashboard-host=127.0.0.1 --dashboard-port=$((port + 1)) --ray-client-server-port=$((port + 2)) >&2 &
 head=$!
 until ray health-check --address="$address" &>/dev/null; do pause_while_ray_lives; done
 

@@ -1,5 +1,6 @@
 """Small data sets and recipes, and the engine run without Ray or MLflow."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 from fsl.data.feed import Feed
 from fsl.data.manifest import Dataset
 from fsl.data.pack import PackSettings
-from fsl.data.sources import scan
+from fsl.data.shards import read_shard
+from fsl.data.sources import Layout, scan
 from fsl.home import home
 from fsl.listener import Listener
 from fsl.models.methods import METHODS
@@ -26,6 +28,7 @@ TINY_SEARCH = str(Path(__file__).with_name("tiny-search.yaml"))
 ERASING = {"image_size": 32, "erase.k": 3, "episodic.steps": 6}
 EDGE_CONNECT = {"erase.inpainter": "edge-connect", "inpainter.width": 2, "inpainter.steps": 4}
 
+_SEEDS = itertools.count(1000)
 _SMALLER = {
     **{
         name: {"channel_vector": 4, "filter_size": 8}
@@ -75,8 +78,34 @@ def write_classes(root, sizes, seed=0, prefix="class"):
     return root
 
 
-def pack_folder(source, dest, listener=None, splits=None, crop=False, **settings):
-    source = scan(source, splits, crop)
+def photograph(seed, size=(48, 48), cells=6):
+    """Smooth, and unlike that of any other seed."""
+    colours = np.random.default_rng(seed).integers(0, 256, (cells, cells, 3), np.uint8)
+    return Image.fromarray(colours).resize(size, Image.Resampling.BICUBIC)
+
+
+def save(file, picture=None, **options):
+    """By default, a photograph that no other path has."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    (picture or photograph(next(_SEEDS))).save(file, **options)
+    return file
+
+
+def write_folders(root, names, count=3):
+    return [save(root / name / f"{number}.jpg") for name in names for number in range(count)]
+
+
+def files_by_class(dataset):
+    found = {}
+    for split in map(dataset.split, dataset.manifest.splits):
+        for sample in (sample for shard in split.shards for sample in read_shard(split, shard)):
+            found.setdefault(split.classes[sample.label], set()).add(sample.file)
+    return found
+
+
+def pack_folder(source, dest, listener=None, **settings):
+    layout = {key: settings.pop(key) for key in vars(Layout()) if key in settings}
+    source = scan(source, Layout(**layout))
     return pack_source(source, locate(dest), PackSettings(**settings), listener or Listener())
 
 

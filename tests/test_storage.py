@@ -27,6 +27,7 @@ def test_disk_and_bucket_behave_alike(folder):
     (folder / "ab").write(b"x")
     assert (folder / "a/b #1.bin").read() == b"newer"
     assert (folder / "a").sizes() == {"b #1.bin": 5}
+    assert folder.folders() == ["a"] and (folder / "none").folders() == []
     for _ in range(2):
         (folder / "ab").remove()
     assert folder.sizes() == {"a/b #1.bin": 5}
@@ -89,6 +90,40 @@ def test_a_lasting_fault_is_an_error_and_never_a_missing_file(bucket, faults, fa
     faults += [fault] * 100
     with pytest.raises(FslError, match="images/faulty"):
         (locate(bucket) / "faulty").read_if_present()
+
+
+def test_a_tls_error_in_mid_stream_is_asked_for_again(bucket, faults, monkeypatch):
+    from urllib3.exceptions import SSLError
+    from urllib3.response import HTTPResponse
+
+    read, errors = HTTPResponse.read, [SSLError("bad record mac")] * 2
+
+    def failing(self, *arguments, **options):
+        if errors:
+            raise errors.pop()
+        return read(self, *arguments, **options)
+
+    monkeypatch.setattr(HTTPResponse, "read", failing)
+    assert (locate(bucket) / "faulty").read() == bytes(range(256)) * 1000 and not errors
+
+
+def test_a_large_file_goes_in_parts(bucket, monkeypatch):
+    monkeypatch.setattr(storage, "_LARGEST_SINGLE_PUT", 2**20)
+    (file := locate(bucket) / "large").write(content := bytes(range(256)) * 40_000)
+    assert file.read() == content
+    assert storage._s3_client().head_object(Bucket="images", Key="large")["ETag"].endswith('-2"')
+
+
+def test_workers_get_the_drivers_settings_for_s3_and_not_its_keys(monkeypatch):
+    from fsl.cluster.reach import Reach
+
+    settings = {"AWS_CA_BUNDLE": __file__, "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    reach = Reach.of([], {})
+    monkeypatch.setattr(os, "environ", {})
+    reach.enter()
+    assert settings.items() <= os.environ.items() and "AWS_SECRET_ACCESS_KEY" not in os.environ
 
 
 def test_a_listing_of_over_a_thousand_objects_is_whole(bucket):

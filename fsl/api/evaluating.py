@@ -1,9 +1,11 @@
 """`fsl evaluate`."""
 
-from fsl.api.finding import find_model, find_storage
+from functools import reduce
+
+from fsl.api.finding import find_data, find_model, find_storage
 from fsl.listener import LOG, Listener
-from fsl.reports import EvaluateReport, Score, as_csv
-from fsl.storage import locate_new
+from fsl.reports import EvaluateReport, as_csv
+from fsl.storage import Location, locate_new
 
 
 def evaluate(
@@ -18,18 +20,22 @@ def evaluate(
     against: str | None = None,
     mirror: bool | None = None,
     rows: str | None = None,
+    include_trained: bool = False,
     storage: str | None = None,
     listener: Listener = LOG,
 ) -> EvaluateReport:
     """Score a model on seeded episodes, in this process. `against` meets the same episodes.
 
-    `rows` is a new CSV file, for a row on each query.
+    `rows` is a new CSV file, for a row on each query. What either model was trained on is left
+    out, unless `include_trained` is set.
     """
     listener.activity("starting")
+    from fsl.data.leaks import TrainedOn
     from fsl.evaluation import inspection, mistakes, scoring
-    from fsl.hardware import Hardware
+    from fsl.hardware import Hardware, gpu_problem
     from fsl.models.saving import load_model, read_card
-    from fsl.pipeline.datasets import open_data
+    from fsl.pipeline.datasets import open_data, unseen_split
+    from fsl.pipeline.first_format import trained_on
     from fsl.team import Team
     from fsl.tracking.entry import Entry
     from fsl.tracking.figures import draw_sheet
@@ -38,17 +44,28 @@ def evaluate(
     root, table = find_storage(storage), locate_new(rows) if rows else None
     folders = [find_model(name, root) for name in (model, against) if name]
     card, models = read_card(folders[0]), [load_model(folder) for folder in folders]
-    way, shot = way or card.dimensions.way, shot or card.shot
-    protocol = scoring.Protocol(way=way, shot=shot, queries=queries, episodes=episodes)
+    shot, asked_way, way = shot or card.shot, way, way or card.dimensions.way
+    protocol = scoring.Protocol.of_request(way=way, shot=shot, queries=queries, episodes=episodes)
     for each in models:
         each.check_way(way)
         if mirror is not None:
             each.set_mirror(mirror)
-    dataset = open_data(data, root, listener)
-    images = dataset.split(split)
-    images.check_present()
+    dataset = open_data(data, root, listener, for_training=split != "test")
+
+    def places(fingerprint: str) -> list[Location]:
+        return [dataset.root, *find_data(fingerprint)]
+
+    seen = TrainedOn(is_complete=False)
+    if not include_trained:
+        seen = reduce(TrainedOn.__or__, (trained_on(folder, root, places) for folder in folders))
+    images = unseen_split(dataset, split, seen, shot, root, listener)
+    available = int((images.class_sizes() > shot).sum())
+    if not asked_way and 2 <= available < way and not any(m.settings.tied_to_way for m in models):
+        listener.note(f"Lowered way from {way} to {available}, to suit the data.")
+        way, protocol = available, protocol.model_copy(update={"way": available})
     for note in images.check_episodes(way, shot):
         listener.note(note)
+    checked = seen.is_complete and split != "train"
 
     store = Store()
     entry = Entry(store.client, store.client.create_run(store.runs, run_name=f"evaluate {model}"))
@@ -56,14 +73,17 @@ def evaluate(
         settings = {"model": model, "against": against, "split": split, **protocol.model_dump()}
         settings["mirror"] = models[0].settings.mirror
         entry.describe(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
+        entry.tag({"fsl.checked": str(checked).lower()})
         listener.activity(f"scoring on {split}")
+        if problem := gpu_problem():
+            listener.note(f"Scoring on the CPU. {problem}")
         hardware = Hardware.detect(card.recipe.get("precision", "auto"))
         answers, variances = [], []
         for each in models:
             features = scoring.embed_split(each, images, hardware)
             answers.append(scoring.answer(each, features, protocol, hardware, Team()))
             variances.append(inspection.variance(each, features, hardware))
-        ours, *others = (each.accuracies() for each in answers)
+        ours, *others = answers
         classes = mistakes.by_class(answers[0], images.classes)
         confusions = mistakes.confusions(answers[0], images.classes)
         entry.log_table("classes", [row.model_dump() for row in classes])
@@ -71,9 +91,9 @@ def evaluate(
         if table:
             lines = mistakes.query_rows(answers[0], images.classes, features.files)
             table.write(as_csv(lines).encode())
-        score = Score.of(ours)
-        theirs = Score.of(others[0]) if others else None
-        difference = Score.of(ours - others[0]) if others else None
+        score = ours.score()
+        theirs = others[0].score() if others else None
+        difference = ours.gain_over(others[0]) if others else None
         entry.log_scores({split: score, f"{split}_against": theirs, f"{split}_gain": difference})
         for prefix, variance in zip((split, f"{split}_against"), variances, strict=False):
             entry.log({f"{prefix}_{key}_variance": value for key, value in variance})
@@ -89,6 +109,7 @@ def evaluate(
         way=way,
         shot=shot,
         mirror=models[0].settings.mirror,
+        checked=checked,
         against=theirs,
         difference=difference,
         variance=variances[0],

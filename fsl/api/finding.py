@@ -49,3 +49,10 @@ def find_classifier(model: str, storage: Location) -> Location:
             if (output / CARD).read_if_present() and read_card(output).model.classifies:
                 return output
     return folder
+
+
+def find_data(fingerprint: str) -> list[Location]:
+    """Where MLflow's runs found the data set that they trained on."""
+    from fsl.tracking.store import Store
+
+    return Store().places_of_data(fingerprint)

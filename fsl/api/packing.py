@@ -13,6 +13,8 @@ def pack(
     *,
     splits: str | Path | None = None,
     crop: bool = False,
+    class_depth: int | None = None,
+    label_column: str | None = None,
     size: int = 256,
     shard_images: int = 1024,
     skip_bad: bool = False,
@@ -20,11 +22,14 @@ def pack(
 ) -> PackReport:
     """Turn a folder of images, in any layout that fsl knows, into shards and a manifest."""
     from fsl.data.pack import PackSettings
-    from fsl.data.sources import scan
+    from fsl.data.sources import Layout, scan
     from fsl.pipeline.datasets import pack_source
 
-    settings = PackSettings(shorter_side=size, shard_images=shard_images, skip_bad=skip_bad)
-    found = scan(Path(source).expanduser(), Path(splits).expanduser() if splits else None, crop)
+    settings = PackSettings.of_request(
+        shorter_side=size, shard_images=shard_images, skip_bad=skip_bad
+    )
+    layout = Layout(Path(splits).expanduser() if splits else None, crop, class_depth, label_column)
+    found = scan(Path(source).expanduser(), layout)
     dataset = pack_source(found, locate_output(dest), settings, listener)
     packed = [dataset.split(name) for name in dataset.manifest.splits]
     return PackReport(
@@ -32,7 +37,10 @@ def pack(
         fingerprint=dataset.fingerprint,
         splits={
             s.name: SplitReport(
-                classes=int((s.class_sizes() > 0).sum()), images=s.images, shards=len(s.shards)
+                classes=int((s.class_sizes() > 0).sum()),
+                images=s.images,
+                shards=len(s.shards),
+                examples=s.classes[:3],
             )
             for s in packed
         },

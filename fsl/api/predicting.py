@@ -28,6 +28,8 @@ def load(
 
     folder = find_model(os.fspath(model), find_storage(storage))
     predictor = Predictor(folder, precision, skip_bad, listener)
-    for source in [support] if isinstance(support, str | os.PathLike) else support:
+    sources = [support] if isinstance(support, str | os.PathLike) else support
+    # Saved ones first, as they say how the others are to be read.
+    for source in sorted(sources, key=lambda source: os.path.isdir(os.path.expanduser(source))):
         predictor.add_support(source)
     return predictor

@@ -5,13 +5,15 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fsl.api.finding import find_classifier, find_model, find_storage
+from fsl.api.finding import find_classifier, find_data, find_model, find_storage
 from fsl.listener import LOG, Listener
 from fsl.reports import EraseReport, StageReport, TrainReport
+from fsl.storage import Location
 
 if TYPE_CHECKING:
     from fsl.pipeline.job import Job
     from fsl.pipeline.planning import Plan
+    from fsl.pipeline.resolving import Request
     from fsl.pipeline.runs import Result
 
 
@@ -31,21 +33,12 @@ def train(
 ) -> TrainReport:
     """Run a recipe's stages, or resume them, and score the best validated model once on test."""
     listener.activity("starting")
-    from fsl.pipeline.planning import plan
     from fsl.pipeline.resolving import resolve
 
     root, request = find_storage(storage), resolve(recipe, overrides or {})
     request.check_trains_a_model()
-    checked = plan(
-        request,
-        root,
-        listener,
-        data=data,
-        eval_data=eval_data,
-        budget=budget,
-        test=test,
-        find_model=partial(find_model, storage=root),
-    )
+    options = {"data": data, "eval_data": eval_data, "budget": budget, "test": test}
+    checked = _plan(request, root, workers, name, fresh, listener, options)
     job, result, shared = _run(checked, workers, name, fresh, listener)
     last = result.stages[job.recipe.last_stage]
     assert last.validation
@@ -56,6 +49,7 @@ def train(
         way=job.recipe.way,
         shot=job.recipe.shot,
         mirror=job.recipe.model.mirror,
+        checked=checked.trained_on.is_complete,
         validation=last.validation,
         **{key: getattr(result, key) if test else None for key in ("test", "baseline", "gain")},
         images_per_second=last.images_per_second,
@@ -79,7 +73,6 @@ def erase(
     """Make K erased copies of each training image, where the classifier `model` looks."""
     listener.activity("starting")
     from fsl.models.saving import read_card
-    from fsl.pipeline.planning import plan
     from fsl.pipeline.resolving import resolve_erasing
 
     root = find_storage(storage)
@@ -87,7 +80,15 @@ def erase(
     options = {"erase.k": k, "erase.inpainter": inpainter}
     given = {key: value for key, value in options.items() if value is not None}
     request = resolve_erasing(read_card(folder), str(folder), given | dict(overrides or {}))
-    checked = plan(request, root, listener, data=data, budget=budget, test=False)
+    checked = _plan(
+        request,
+        root,
+        workers,
+        name,
+        fresh,
+        listener,
+        {"data": data, "budget": budget, "test": False},
+    )
     job, result, shared = _run(checked, workers, name, fresh, listener)
     stage = result.stages[job.recipe.last_stage]
     return EraseReport(
@@ -96,6 +97,30 @@ def erase(
         images=job.splits["train"].images,
         k=int(stage.measures["k"]),
         hole_share=stage.measures["hole_share"],
+    )
+
+
+def _plan(
+    request: "Request",
+    storage: Location,
+    workers: int | None,
+    name: str | None,
+    fresh: bool,
+    listener: Listener,
+    options: dict[str, Any],
+) -> "Plan":
+    from fsl.pipeline.first_format import resumed_or_new
+    from fsl.pipeline.planning import plan
+
+    options = options | {"find_model": partial(find_model, storage=storage), "find_data": find_data}
+
+    def make(listener: Listener, first_format: bool) -> "Plan":
+        return plan(request, storage, listener, first_format=first_format, **options)
+
+    if fresh:
+        return make(listener, False)
+    return resumed_or_new(
+        make, lambda p: p.run_name(workers or 1, name), storage, request.name, name, listener
     )
 
 

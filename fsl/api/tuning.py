@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fsl.api.finding import find_model, find_storage
+from fsl.api.finding import find_data, find_model, find_storage
 from fsl.listener import LOG, Listener
 from fsl.reports import BestReport, TrialReport, TuneReport
 
@@ -37,12 +37,26 @@ def tune(
     from fsl.searching.settings import resolve_search
 
     root, (title, settings) = find_storage(storage), resolve_search(search, overrides or {})
+    from fsl.pipeline.first_format import resumed_or_new
     from fsl.pipeline.planning import plan
     from fsl.searching.trainings import Planner
 
     options: dict[str, Any] = {"data": data, "eval_data": eval_data, "budget": budget, "test": test}
-    finder = partial(find_model, storage=root)
-    planner = Planner(settings, partial(plan, storage=root, find_model=finder, **options), listener)
+    options |= {"find_model": partial(find_model, storage=root), "find_data": find_data}
+    title = f"tune-{title}"
+
+    def make(listener: Listener, first_format: bool) -> Planner:
+        return Planner(
+            settings, partial(plan, storage=root, first_format=first_format, **options), listener
+        )
+
+    planner = (
+        make(listener, False)
+        if fresh
+        else resumed_or_new(
+            make, lambda p: p.run_name(title, workers or 1, name), root, title, name, listener
+        )
+    )
     from fsl.cluster.runtime import find_cluster
     from fsl.searching.course import Course
     from fsl.searching.ledger import Ledger

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fsl.errors import FslError, UsageError
+from fsl.errors import FslError, UsageError, is_disk_full
 
 app = typer.Typer(
     help="Train few-shot image classifiers, on a Ray cluster or on this machine.",
@@ -49,6 +49,13 @@ def pack(
         str | None, Option(metavar="DIR", help="Has train.txt, val.txt and test.txt of classes.")
     ] = None,
     crop: Annotated[bool, Option("--crop", help="Crop CUB's images to their boxes.")] = False,
+    class_depth: Annotated[
+        int | None,
+        Option(metavar="N", help="The first N folders name a class, or with -N the last."),
+    ] = None,
+    label_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of a table that has the labels.")
+    ] = None,
     size: Annotated[int, Option(min=8, metavar="PX", help="The longest shorter side.")] = 256,
     shard_images: Annotated[int, Option(min=1, help="Images in a shard.")] = 1024,
     skip_bad: SkipBad = False,
@@ -65,6 +72,8 @@ def pack(
             dest,
             splits=splits,
             crop=crop,
+            class_depth=class_depth,
+            label_column=label_column,
             size=size,
             shard_images=shard_images,
             skip_bad=skip_bad,
@@ -155,6 +164,9 @@ def evaluate(
     rows: Annotated[
         str | None, Option(metavar="FILE.csv", help="Write a row for each query.")
     ] = None,
+    include_trained: Annotated[
+        bool, Option("--include-trained", help="Also score what the model was trained on.")
+    ] = False,
     storage: Storage = None,
     as_json: Json = False,
 ) -> None:
@@ -175,6 +187,7 @@ def evaluate(
             against=against,
             mirror=mirror,
             rows=rows,
+            include_trained=include_trained,
             storage=storage,
             listener=listener,
         )
@@ -285,7 +298,7 @@ def predict(
     if picture and predictions:
         from fsl.tracking.figures import draw_predictions
 
-        picture.write(draw_predictions(predictions))
+        picture.write(draw_predictions(predictions, predictor.preprocessing))
 
 
 @app.command()
@@ -353,8 +366,17 @@ def main(arguments: list[str] | None = None) -> None:
         signal.signal(stop, signal.default_int_handler)
     try:
         app(arguments, prog_name="fsl")
-    except (FslError, OSError) as error:
+    except Exception as error:
         from fsl.cli.terminal import say
 
-        say(f"Error: {error}")
-        sys.exit(error.exit_status if isinstance(error, FslError) else 1)
+        if is_disk_full(error):
+            where = getattr(error, "filename", None) or "FSL_HOME, the storage or TMPDIR"
+            say(f"Error: No space is left on the disk of {where}.")
+            say("Make room. The same command then goes on from what was saved.")
+        elif isinstance(error, FslError | OSError):
+            say(f"Error: {error}")
+        else:
+            raise
+        sys.exit(
+            error.exit_status if isinstance(error, FslError) and not is_disk_full(error) else 1
+        )

@@ -16,6 +16,7 @@ from fsl.reports import (
 def of_pack(report: PackReport) -> str:
     lines = [
         f"{name:<6}{split.classes:>6} classes{split.images:>9,} images{split.shards:>5} shards"
+        f"  such as {', '.join(split.examples)}"
         for name, split in report.splits.items()
     ]
     return "\n".join([*lines, f"Packed into {report.dest}, fingerprint {report.fingerprint[:12]}."])
@@ -104,7 +105,10 @@ def _accuracy(score: Score, report: TrainReport | EvaluateReport) -> str:
     task = f"{report.way}-way {report.shot}-shot" + (
         ", with mirror images" if report.mirror else ""
     )
-    return f"{score} ({task}, {score.episodes:,} episodes, data {report.fingerprint[:12]})"
+    text = f"{score} ({task}, {score.episodes:,} episodes, data {report.fingerprint[:12]})"
+    return (
+        text if report.checked else f"{text}, unchecked: it may have been trained on these classes"
+    )
 
 
 def _difference(score: Score) -> str:

@@ -18,6 +18,8 @@ if not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules:
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         # One machine is never drained, and the watcher's process takes seconds to start.
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
+        # At Ray's 15, one busy program would leave a worker a thirtieth of its core.
+        RAY_worker_niceness="0",
     )
 
 os.environ.update(

@@ -13,7 +13,15 @@ from fsl.errors import FslError, UsageError
 from fsl.storage import DiskLocation, Location
 
 # Not the credentials, which Ray's dashboard would show. Nodes have roles for those.
-_PASSED_ON = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+_PASSED_ON = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_CA_BUNDLE",
+    "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "AWS_RESPONSE_CHECKSUM_VALIDATION",
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,11 @@ class Reach:
 
     def enter(self) -> None:
         """On a worker, before it reads anything. This covers the nodes that join later."""
-        os.environ.update(self.environment)
+        settings = dict(self.environment)
+        # A node that lacks the driver's certificates may have its own.
+        if not os.path.exists(settings.get("AWS_CA_BUNDLE", "")):
+            settings.pop("AWS_CA_BUNDLE", None)
+        os.environ.update(settings)
         for file, checksum in self.checksums.items():
             try:
                 problem = "" if _checksum(file) == checksum else "It has another file there."

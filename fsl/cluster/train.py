@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import ray
 from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer
 
@@ -15,7 +16,7 @@ from fsl.cluster.capacity import Capacity, Seats
 from fsl.cluster.reach import Reach
 from fsl.cluster.runtime import present_capacity, wait_for
 from fsl.errors import FslError
-from fsl.hardware import WORKER_ENVIRONMENT
+from fsl.hardware import WORKER_ENVIRONMENT, Hardware
 from fsl.listener import Listener
 from fsl.pipeline.job import Job, work
 
@@ -39,6 +40,8 @@ class Trainer:
         """Ray's own restarts would also repeat a damaged shard or a NaN, and tell nobody."""
         seats, failures = self.seats, 0
         self.wait(listener)
+        if seats.gpus:
+            self._check_gpu()
         while True:
             listener.activity(f"starting {seats.workers} Ray Train worker(s)")
             started = time.monotonic()
@@ -54,6 +57,12 @@ class Trainer:
                     raise FslError(f"The workers failed {failures} times. {error}") from None
             listener.note("A worker was lost. Going on from the last checkpoint.")
             seats = self._seats_after_failure(seats, listener)
+
+    def _check_gpu(self) -> None:
+        """Ray Train sets up NCCL before it calls us, and its failure would not name the cause."""
+        check = ray.remote(num_gpus=self.seats.gpus, num_cpus=0, max_calls=1)(_gpu_refusal)
+        if refusal := ray.get(check.remote()):
+            raise refusal
 
     def _seats_after_failure(self, seats: Seats, listener: Listener) -> Seats:
         """The same, unless a node is gone and nothing will replace it."""
@@ -81,7 +90,7 @@ class Trainer:
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             trainer = TorchTrainer(
                 _work,
-                train_loop_config={"job": job, "threads": seats.cpus, "reach": self.reach},
+                train_loop_config={"job": job, "seats": seats, "reach": self.reach},
                 scaling_config=ScalingConfig(
                     num_workers=seats.workers,
                     use_gpu=seats.gpus > 0,
@@ -97,9 +106,17 @@ class Trainer:
             _fit_interruptibly(trainer)
 
 
+def _gpu_refusal() -> FslError | None:
+    try:
+        Hardware.detect(has_gpu=True)
+    except FslError as error:
+        return error
+    return None
+
+
 def _work(config: dict[str, Any]) -> None:
     config["reach"].enter()
-    work(config["job"], config["threads"])
+    work(config["job"], config["seats"].cpus, has_gpu=config["seats"].gpus > 0)
 
 
 def _fit_interruptibly(trainer: TorchTrainer) -> None:

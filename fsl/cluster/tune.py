@@ -162,7 +162,7 @@ def _run(trainer: Trainer, pools: Pools, job: Job) -> None:
     if trainer.seats.workers > 1:
         trainer.train(job, Listener())
     else:
-        work(job, trainer.seats.cpus, pools)
+        work(job, trainer.seats.cpus, pools, has_gpu=trainer.seats.gpus > 0)
 
 
 @dataclass(frozen=True, repr=False)

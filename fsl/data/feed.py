@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -116,6 +116,11 @@ class Feed:
             noise = np.concatenate([noise, more_noise])
         draws = torch.from_numpy(noise).to(self._device, non_blocking=True)
         return Batch(items, draws, episodes.to(self._device))
+
+    def settle(self) -> None:
+        """Wait for the next window, whose thread may be using the GPU."""
+        if self._next:
+            wait([self._next[1]])
 
     def _own(self, draws: NDArray[Any]) -> NDArray[Any]:
         """This worker's rows of a table that runs through the global batch, episode by episode."""

@@ -24,7 +24,7 @@ class FeatureCache:
 
         def blocks() -> Iterator[torch.Tensor]:
             for shard in filter(lambda shard: shard.images, split.shards):
-                file = Path(self._folder.name, shard.sha256)
+                file = Path(self._folder.name, shard.checksum)
                 if not file.exists():
                     pool = load_pool(
                         split.only([shard]), self._size, self._hardware, self._transform

@@ -1,30 +1,34 @@
-"""The one decoder: from a file's bytes to the picture that a viewer shows."""
+"""A picture as a shard stores it, and as a model sees it."""
 
 import io
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
+from pydantic import Field
 
+from fsl.data.decoding import Decoded, UnreadableImageError, decode
+from fsl.data.depth import Range, Ranges
+from fsl.data.metadata import JPEG
 from fsl.errors import UsageError
+from fsl.records import Settings
 
-_MOST_PIXELS = 200_000_000
-# Pillow refuses twice this number, and only warns above it.
-Image.MAX_IMAGE_PIXELS = _MOST_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-pillow_heif.register_heif_opener(thumbnails=False)
+Framing = Literal["whole", "centre"]
+"""How a picture becomes a square: all of it is squeezed into one, or its centre is cut out."""
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
-_ORIENTATION_TAG = 0x0112
+# A JPEG holds no side of over 65,500 pixels.
+_LONGEST_SIDE = 16_384
 
 
-class UnreadableImageError(ValueError):
-    pass
+class Preprocessing(Settings):
+    """How a model reads a file, before it is normalised. The defaults are those of format 1."""
+
+    framing: Framing = "centre"
+    colour_profiles: bool = False
+    ranges: Ranges = Field(default_factory=lambda: {"integer": (0.0, 65536.0)})
 
 
 def refuse_unreadable(reasons: Mapping[str, str], command: str, where: str = "") -> None:
@@ -53,59 +57,48 @@ class Edit(NamedTuple):
             picture = picture.crop((left, top, right, bottom))
         return picture.rotate(self.degrees, expand=True) if self.degrees else picture
 
-
-def decode(content: bytes, shorter_side: int) -> tuple[Image.Image, str | None]:
-    """The upright RGB or grey picture, and `jpg` or `png` if any reader shows these bytes so.
-
-    A large JPEG is decoded at a reduced scale, but to no less than `shorter_side`.
-    """
-    try:
-        stored = Image.open(io.BytesIO(content), formats=_FORMATS)
-        size = stored.size
-        if size[0] * size[1] > _MOST_PIXELS:
-            raise ValueError("over 200 megapixels")
-        stored.draft(None, (shorter_side, shorter_side))
-        stored.load()
-        upright = stored.getexif().get(_ORIENTATION_TAG, 1) in (0, 1)
-        picture = _to_rgb_or_grey(stored if upright else ImageOps.exif_transpose(stored))
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError("not an image in a format that fsl reads") from error
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError("over 200 megapixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise UnreadableImageError(str(error)) from error
-    plain = stored.mode in ("1", "L", "RGB") and not stored.has_transparency_data
-    as_stored = plain and upright and stored.size == size
-    return picture, {"JPEG": "jpg", "PNG": "png"}.get(stored.format or "") if as_stored else None
+    def decode(self, content: bytes, shorter_side: int) -> Decoded:
+        # A box is in the file's own pixels.
+        return decode(content, sys.maxsize if self.box else shorter_side)
 
 
-def _to_rgb_or_grey(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    mode = "L" if image.mode in ("1", "L") else "RGB"
-    return image if image.mode == mode else image.convert(mode)
-
-
-def for_shard(content: bytes, shorter_side: int, edit: Edit = Edit()) -> tuple[str, bytes]:
-    """The extension and bytes to store. An image that is small and plain keeps its bytes."""
-    # A box is in the file's own pixels.
-    picture, extension = decode(content, sys.maxsize if edit.box else shorter_side)
-    picture = edit.apply(picture)
-    too_large = min(picture.size) > shorter_side
-    if extension and not too_large and not any(edit):
-        return extension, content
-    encoded = io.BytesIO()
-    if not too_large and not content.startswith(b"\xff\xd8"):
+def for_shard(
+    content: bytes,
+    decoded: Decoded,
+    shorter_side: int,
+    ranges: Mapping[str, Range],
+    edit: Edit = Edit(),
+) -> tuple[bytes, Image.Image]:
+    """A JPEG or PNG that any reader shows aright, and its picture. A small, plain one is kept."""
+    picture = edit.apply(decoded.picture(ranges))
+    scale = min(shorter_side / min(picture.size), _LONGEST_SIDE / max(picture.size))
+    is_as_stored = picture is decoded.image and decoded.format in ("JPEG", "PNG")
+    picture = _with_levels(picture)
+    if is_as_stored and scale >= 1:
+        return content, picture
+    if scale < 1:
+        width, height = (max(1, round(side * scale)) for side in picture.size)
+        picture = picture.resize((width, height), Image.Resampling.LANCZOS)
+    # Pillow would write the profile again, which has been applied.
+    encoded, picture = io.BytesIO(), picture.copy()
+    picture.info = {}
+    if scale < 1 or content.startswith(JPEG):
+        picture.save(encoded, "JPEG", quality=92, subsampling=0)
+    else:
         picture.save(encoded, "PNG", compress_level=3)
-        return "png", encoded.getvalue()
-    if too_large:
-        picture = ImageOps.cover(picture, (shorter_side, shorter_side), Image.Resampling.LANCZOS)
-    picture.save(encoded, "JPEG", quality=92, subsampling=0)
-    return "jpg", encoded.getvalue()
+    return encoded.getvalue(), picture
+
+
+def open_stored(stored: bytes, shorter_side: int = sys.maxsize) -> Image.Image:
+    """An image of a shard, which needs none of the decoder's care."""
+    picture = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+    picture.draft(None, (shorter_side, shorter_side))
+    return _with_levels(picture)
+
+
+def _with_levels(picture: Image.Image) -> Image.Image:
+    """Pillow resizes a picture of one bit without smoothing."""
+    return picture.convert("L") if picture.mode == "1" else picture
 
 
 def to_png(pixels: NDArray[np.uint8]) -> bytes:
@@ -114,9 +107,15 @@ def to_png(pixels: NDArray[np.uint8]) -> bytes:
     return encoded.getvalue()
 
 
-def to_pixels(content: bytes, size: int) -> NDArray[np.uint8]:
-    """The centre square of an image, as [size, size, 3]."""
-    picture, _ = decode(content, 2 * size)
+def to_square(picture: Image.Image, size: int, framing: Framing) -> NDArray[np.uint8]:
+    """[size, size, 3]."""
     if picture.size != (size, size):
-        picture = ImageOps.fit(picture, (size, size), Image.Resampling.BILINEAR)
+        fit = ImageOps.fit if framing == "centre" else Image.Image.resize
+        picture = fit(_with_levels(picture), (size, size), Image.Resampling.BILINEAR)
     return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def to_pixels(content: bytes, size: int, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+    """A user's file, as a model sees it."""
+    picture = decode(content, 2 * size).picture(preprocessing.ranges, preprocessing.colour_profiles)
+    return to_square(picture, size, preprocessing.framing)

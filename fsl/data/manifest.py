@@ -1,12 +1,15 @@
 """The manifest of a packed data set: what makes a folder of tar files a data set."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fsl.data.depth import Ranges
+from fsl.data.images import Framing, Preprocessing
 from fsl.errors import UsageError, some
-from fsl.records import Record, Settings
+from fsl.records import Record, Settings, digest
 from fsl.storage import Location
 
 MANIFEST = "manifest.json"
@@ -24,10 +27,28 @@ class Shard(Settings):
     def images(self) -> int:
         return sum(self.class_counts.values())
 
+    @property
+    def checksum(self) -> str:
+        """Of the samples that are read from it."""
+        return self.sha256
+
+
+class SelectedShard(Shard):
+    """Some of a shard's samples, numbered among other classes."""
+
+    labels: tuple[int, ...]
+    """For each sample that is stored, or -1 if it is left out."""
+
+    @property
+    def checksum(self) -> str:
+        return digest(self.sha256, self.labels)
+
 
 class SplitContents(Settings):
     classes: list[str]
     shards: list[Shard]
+    contents_sha256: str | None = None
+    """Of the file that identifies its images."""
 
 
 class Manifest(Record):
@@ -36,6 +57,11 @@ class Manifest(Record):
     splits: dict[str, SplitContents]
     left_out: dict[str, str]
     """Source file to the reason why it is in no shard."""
+    ranges: Ranges = Preprocessing().ranges
+    """By which images of over 8 bits were scaled."""
+    splits_are_drawn: bool = False
+    has_families: bool = False
+    """Whether they were drawn so that the classes of one folder share a split."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +74,10 @@ class Split:
     shards: list[Shard]
     erased: int = 0
     """How many erased copies of each image are to be read with it."""
+    framing: Framing = "whole"
+    ranges: Ranges = field(default_factory=dict)
+    contents_sha256: str | None = None
+    has_families: bool = False
 
     @property
     def images(self) -> int:
@@ -55,7 +85,7 @@ class Split:
 
     @property
     def checksums(self) -> list[str]:
-        return [shard.sha256 for shard in self.shards]
+        return [shard.checksum for shard in self.shards]
 
     def class_sizes(self) -> NDArray[np.int64]:
         sizes = np.zeros(len(self.classes), np.int64)
@@ -99,7 +129,8 @@ class Split:
                 raise self.damaged(shard, f"it has {sizes[shard.file]} bytes, not {shard.bytes}")
 
     def damaged(self, shard: Shard, how: str) -> UsageError:
-        remedy = "Erase again with --fresh" if shard.hole_pixels else "Copy or pack the data again"
+        remedy = "Copy the data again, or pack it into a new folder"
+        remedy = "Give the command again, which erases anew" if shard.hole_pixels else remedy
         return UsageError(f"The shard {self.root / shard.file} is damaged: {how}. {remedy}.")
 
 
@@ -107,6 +138,8 @@ class Split:
 class Dataset:
     root: Location
     manifest: Manifest
+    is_from_folder: bool = False
+    """Whether it was packed on first use."""
 
     @classmethod
     def open(cls, root: Location) -> "Dataset | None":
@@ -118,9 +151,24 @@ class Dataset:
     def fingerprint(self) -> str:
         return self.manifest.fingerprint
 
+    def damaged_shards(self) -> list[Shard]:
+        """It reads them all."""
+
+        def is_sound(shard: Shard) -> bool:
+            content = (self.root / shard.file).read_if_present() or b""
+            return hashlib.sha256(content).hexdigest() == shard.sha256
+
+        splits = self.manifest.splits.values()
+        return [shard for split in splits for shard in split.shards if not is_sound(shard)]
+
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:
             present = ", ".join(self.manifest.splits)
             raise UsageError(f"{self.root} has no {name} split. It has: {present}.")
-        contents = self.manifest.splits[name]
-        return Split(name, self.root, contents.classes, contents.shards)
+        return Split(
+            name,
+            self.root,
+            **dict(self.manifest.splits[name]),
+            ranges=self.manifest.ranges,
+            has_families=self.manifest.has_families,
+        )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fsl.data.holes import Holes
-from fsl.data.images import to_pixels
+from fsl.data.images import Framing, open_stored, to_square
 from fsl.data.manifest import Split
 from fsl.data.shards import Sample, read_shard
 from fsl.hardware import Hardware
@@ -56,21 +56,22 @@ def load_pool(
                     files.append(sample.file)
                     if holes:
                         holes.add(sample.extras)
-                pixels = pixels_of(samples, image_size)
+                pixels = pixels_of(samples, image_size, split.framing)
                 yield from _in_batches(transform, pixels, hardware) if transform else [pixels]
 
     items = join(blocks(), split.images, hardware)
     return Pool(items, np.array(labels, np.int64), holes, files)
 
 
-def pixels_of(samples: list[Sample], image_size: int) -> Tensor:
+def pixels_of(samples: list[Sample], image_size: int, framing: Framing) -> Tensor:
     """On this worker's threads, as Pillow decodes and resizes without the interpreter's lock."""
     pixels = np.empty((len(samples), image_size, image_size, 3), np.uint8)
     count = torch.get_num_threads()
 
     def decode(first: int) -> None:
         for position in range(first, len(samples), count):
-            pixels[position] = to_pixels(samples[position].image, image_size)
+            picture = open_stored(samples[position].image, 2 * image_size)
+            pixels[position] = to_square(picture, image_size, framing)
 
     with ThreadPoolExecutor(count) as threads:
         list(threads.map(decode, range(count)))

@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from fsl.data.manifest import Shard, Split
+from fsl.data.manifest import SelectedShard, Shard, Split
 from fsl.data.tar import join_files, split_files
 from fsl.storage import Location
 
@@ -56,6 +56,9 @@ def read_shard(split: Split, shard: Shard) -> list[Sample]:
         {"fname": name, "data": data, "__url__": shard.file} for name, data in split_files(content)
     )
     samples = [_sample(fields) for fields in group_by_keys(files)]
+    if isinstance(shard, SelectedShard):
+        pairs = zip(samples, shard.labels, strict=True)
+        samples = [replace(sample, label=label) for sample, label in pairs if label >= 0]
     if Counter(sample.label for sample in samples) != shard.class_counts:
         raise split.damaged(shard, "its classes differ from the manifest's")
     return samples

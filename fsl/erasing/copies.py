@@ -12,12 +12,13 @@ from torch import Tensor
 
 from fsl.data.augment import to_images
 from fsl.data.holes import hole_fields
-from fsl.data.images import to_png
-from fsl.data.manifest import Shard, Split
+from fsl.data.images import Framing, to_png
+from fsl.data.manifest import Dataset, Shard, Split
 from fsl.data.pool import pixels_of
 from fsl.data.shards import Sample, read_shard, write_shard
 from fsl.erasing import masks
 from fsl.erasing.inpainters import Inpainter, Masks, Pixels, inpaint
+from fsl.errors import DamagedError
 from fsl.evaluation.sheets import Row, Sheet, Tile
 from fsl.hardware import Hardware
 from fsl.models.methods.base import Method
@@ -43,6 +44,10 @@ class ErasedShard(Record):
     seconds: float
     cpu_seconds: float
 
+    @classmethod
+    def find(cls, folder: Location, source: Shard) -> "ErasedShard | None":
+        return cls.load(folder / f"{source.file}.json")
+
 
 @dataclass(frozen=True)
 class Eraser:
@@ -52,6 +57,7 @@ class Eraser:
     threshold: float
     image_size: int
     hardware: Hardware
+    framing: Framing = "whole"
 
     @torch.no_grad()
     def cut(self, pixels: Tensor) -> tuple[Tensor, Masks]:
@@ -70,7 +76,7 @@ class Eraser:
     def batches(self, samples: list[Sample]) -> Iterator[Tensor]:
         size = _GPU_BATCH if self.hardware.is_gpu else _CPU_BATCH
         for start in range(0, len(samples), size):
-            yield pixels_of(samples[start : start + size], self.image_size)
+            yield pixels_of(samples[start : start + size], self.image_size, self.framing)
 
     def sample_holes(self, split: Split, images: int) -> list[tuple[Pixels, Masks]]:
         """Batches of each rank's holes, in up to that many images from all over one shard."""
@@ -85,8 +91,7 @@ class Eraser:
         self, split: Split, source: Shard, dest: Location, progress: Callable[[int], None]
     ) -> ErasedShard:
         """Erase one shard into `dest`, unless that has been done. Reports the images so far."""
-        commit = dest / f"{source.file}.json"
-        if finished := ErasedShard.load(commit):
+        if finished := ErasedShard.find(dest, source):
             return finished
         started, cpu_started = time.perf_counter(), time.process_time()
         originals, samples = read_shard(split, source), list[Sample]()
@@ -104,11 +109,11 @@ class Eraser:
             seconds=time.perf_counter() - started,
             cpu_seconds=time.process_time() - cpu_started,
         )
-        finished.store(commit)
+        finished.store(dest / f"{source.file}.json")
         return finished
 
     def sheet(self, samples: list[Sample], names: list[str]) -> Sheet:
-        pixels = pixels_of(samples, self.image_size)
+        pixels = pixels_of(samples, self.image_size, self.framing)
         activations, holes, copies = self.erase(pixels)
         rows = []
         for sample, image, maps, its_holes, its_copies in zip(
@@ -122,3 +127,15 @@ class Eraser:
                 Row(name="copy", tiles=[None, *map(Tile.of, its_copies)]),
             ]
         return Sheet(columns=["image", *(f"rank {r + 1}" for r in range(self.k))], rows=rows)
+
+
+def mend_erased(folder: Location) -> bool:
+    """Whether all copies are there. A damaged shard loses its commit, and so is erased again."""
+    try:
+        dataset = Dataset.open(folder)
+    except DamagedError:
+        dataset = None
+    damaged = dataset.damaged_shards() if dataset else []
+    for shard in damaged:
+        (folder / f"{shard.file}.json").remove()
+    return dataset is not None and not damaged

@@ -35,12 +35,18 @@ def variance(model: Method, features: Pool, hardware: Hardware) -> Variance:
 def activation_sheet(models: dict[str, Method], split: Split, hardware: Hardware) -> Sheet:
     """New classes have no weights, so a position's activation is the length of its features."""
     samples = one_of_each_class(split, _IMAGES)
-    shown = pixels_of(samples, next(iter(models.values())).dimensions.image_size).numpy()
+
+    def seen_by(model: Method) -> Tensor:
+        return pixels_of(
+            samples, model.dimensions.image_size, model.dimensions.preprocessing.framing
+        )
+
+    shown = seen_by(next(iter(models.values()))).numpy()
     rows = [Row(name="image", tiles=[*map(Tile.of, shown)])]
     for name, model in models.items():
-        pixels = pixels_of(samples, model.dimensions.image_size).to(hardware.device)
-        maps = unit_range(model.backbone(to_images(pixels)).norm(dim=1))
-        rows.append(Row(name=name, tiles=[*map(Tile.of, shown, maps)]))
+        pixels = seen_by(model)
+        maps = unit_range(model.backbone(to_images(pixels.to(hardware.device))).norm(dim=1))
+        rows.append(Row(name=name, tiles=[*map(Tile.of, pixels.numpy(), maps)]))
     return Sheet(columns=[split.classes[sample.label] for sample in samples], rows=rows)
 
 

@@ -1,11 +1,13 @@
 """A model on storage: a folder of safetensors weights and JSON. Loading runs no pickled code."""
 
 import hashlib
+import json
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
+from fsl.data.leaks import TrainedOn
 from fsl.errors import UsageError
 from fsl.models.methods import AnyMethodSettings, build
 from fsl.models.methods.base import Dimensions, Method
@@ -25,6 +27,8 @@ class ModelCard(Record):
     """What it was chosen for. Any other works too."""
     weights_sha256: str
     recipe: dict[str, Any]
+    trained_on: TrainedOn | None = None
+    """None in format 1."""
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -46,7 +50,10 @@ def save_weights(network: nn.Module, file: Location) -> str:
 def load_weights(network: nn.Module, file: Location, sha256: str) -> None:
     weights = file.read_if_present() or b""
     if hashlib.sha256(weights).hexdigest() != sha256:
-        raise UsageError(f"{file} is missing or damaged. Copy the model again.")
+        raise UsageError(
+            f"{file} is missing or damaged. Copy the model again, "
+            "or give the command that trained it again."
+        )
     try:
         network.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:
@@ -56,7 +63,13 @@ def load_weights(network: nn.Module, file: Location, sha256: str) -> None:
         ) from error
 
 
-def save_model(model: Method, folder: Location, shot: int, recipe: dict[str, Any]) -> None:
+def save_model(
+    model: Method,
+    folder: Location,
+    shot: int,
+    recipe: dict[str, Any],
+    trained_on: TrainedOn | None = None,
+) -> None:
     card = ModelCard.model_validate(
         {
             "model": model.settings,
@@ -64,6 +77,7 @@ def save_model(model: Method, folder: Location, shot: int, recipe: dict[str, Any
             "shot": shot,
             "weights_sha256": save_weights(model, folder / WEIGHTS),
             "recipe": recipe,
+            "trained_on": trained_on,
         }
     )
     card.store(folder / CARD)
@@ -74,6 +88,17 @@ def read_card(folder: Location) -> ModelCard:
     if card is None:
         raise UsageError(f"{folder} is not a model folder: it has no {CARD}.")
     return card
+
+
+def is_intact(folder: Location, files: tuple[str, ...] = FILES) -> bool:
+    """Whether it has the weights that its card describes."""
+    weights, card = (folder / name for name in files)
+    try:
+        return bool(
+            json.loads(card.read())["weights_sha256"] == hashlib.sha256(weights.read()).hexdigest()
+        )
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False
 
 
 def load_model(folder: Location) -> Method:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from fsl.errors import UsageError, suggest
+from fsl.limits import MOST_YAML_BYTES, MOST_YAML_VALUES
 
 _SHIPPED = Path(__file__).parent / "recipes"
 
@@ -16,13 +17,30 @@ class _Loader(yaml.SafeLoader):
     """Refuses a key that is given twice, where YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value} is given twice", key.start_mark
-                )
+        keys = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in keys:
+                raise yaml.MarkedYAMLError(None, None, f"{name} is given twice", key.start_mark)
+            keys.add(name)
         return super().construct_mapping(node, deep)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases can make a few lines stand for gigabytes, or for themselves."""
+        waiting, values, characters = [node], 0, 0
+        while waiting:
+            values, inner = values + 1, waiting.pop().value
+            if isinstance(inner, str):
+                characters += len(inner)
+            else:
+                waiting += [
+                    n for each in inner for n in (each if isinstance(each, tuple) else [each])
+                ]
+            if values + len(waiting) > MOST_YAML_VALUES or characters > MOST_YAML_BYTES:
+                raise yaml.YAMLError(
+                    f"with its aliases written out, it passes the limit of {MOST_YAML_VALUES:,} "
+                    f"values or {MOST_YAML_BYTES:,} characters"
+                )
+        return super().construct_document(node)
 
 
 # YAML 1.1 takes 1e-4 for text.
@@ -34,8 +52,10 @@ _Loader.add_implicit_resolver(
 def _parse_yaml(text: str | bytes, origin: object) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{origin} is not valid YAML: {error}") from error
+    except RecursionError:
+        raise UsageError(f"{origin} is nested too deeply.") from None
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -59,6 +79,8 @@ def read_fields(name_or_file: str, kind: str, folder: Path) -> dict[str, Any]:
     if not file.is_file():
         hint = suggest(name_or_file, shipped(folder))
         raise UsageError(f"{name_or_file} is neither a shipped {kind} nor a file. {hint}")
+    if file.stat().st_size > MOST_YAML_BYTES:
+        raise UsageError(f"{file} is past the limit of {MOST_YAML_BYTES:,} bytes for a {kind}.")
     fields = _parse_yaml(file.read_bytes(), file)
     if not isinstance(fields, dict):
         raise UsageError(f"{file} is not a {kind}. There are some to start from in {folder}.")

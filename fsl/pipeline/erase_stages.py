@@ -1,6 +1,7 @@
 """The `inpainter` and `erase` stages on one worker."""
 
 import hashlib
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ SHEET = "sheet.json"
 
 _IMAGES_ON_SHEET = 6
 _IMAGES_MEASURED = 256
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class InpainterTraining:
         if shop.team.leads:
             save_inpainter(model.generators, output)
             inpainter, size = model.generators.as_inpainter(shop.hardware), shop.recipe.image_size
-            eraser = Eraser(classifier, inpainter, RANKS, THRESHOLD, size, shop.hardware)
+            eraser = Eraser(
+                classifier, inpainter, RANKS, THRESHOLD, size, shop.hardware, shop.recipe.framing
+            )
             rivals = {"val_hole_error": inpainter, "val_mean_colour_error": inpainters.mean_colour}
             holes = eraser.sample_holes(shop.validation_split, _IMAGES_MEASURED)
             fields["measures"] = {n: inpainters.hole_error(r, holes) for n, r in rivals.items()}
@@ -89,6 +93,7 @@ class Erasing:
             "threshold": self.stage.threshold,
             "inpainter": inpainter,
             **self.shop.recipe.model_dump(include={"image_size", "precision"}),
+            **self.shop.recipe.framing_key,
             "shards": self.shop.train.checksums,
         }
 
@@ -98,7 +103,13 @@ class Erasing:
         size, classifier = shop.recipe.image_size, load_model(self.classifier)
         classifier.to(shop.hardware.device)
         eraser = Eraser(
-            classifier, self._inpainter(), stage.k, stage.threshold, size, shop.hardware
+            classifier,
+            self._inpainter(),
+            stage.k,
+            stage.threshold,
+            size,
+            shop.hardware,
+            split.framing,
         )
         mine = split.only(split.shards[team.share(len(split.shards))])
         done: list[ErasedShard] = []
@@ -111,6 +122,10 @@ class Erasing:
 
         for shard in mine.shards:
             done.append(eraser.shard(split, shard, output, progress))
+        # Workers may finish hours apart, and a collective gives up after half an hour.
+        for shard in split.shards:
+            while not ErasedShard.find(output, shard):
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
         by_worker = team.gather(done)
         shards = [part.shard for parts in by_worker for part in parts]
         if team.leads:

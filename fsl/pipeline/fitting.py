@@ -5,10 +5,13 @@ from collections.abc import Collection
 
 import torch
 
+from fsl.data.images import Preprocessing
 from fsl.data.manifest import Split
 from fsl.errors import UsageError
+from fsl.limits import MOST_PARAMETERS, MOST_STEPS
+from fsl.models.backbones.pretrained import is_timm
 from fsl.models.methods import build, users_code
-from fsl.models.methods.base import Dimensions
+from fsl.models.methods.base import Dimensions, MethodSettings
 from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.resolving import Request
 from fsl.pipeline.stage_settings import (
@@ -27,7 +30,15 @@ _SMALLEST_SIDE_SHARE = 0.75
 
 
 def dimensions(recipe: Recipe, train: Split) -> Dimensions:
-    return Dimensions(image_size=recipe.image_size, way=recipe.way, base_classes=len(train.classes))
+    return Dimensions(
+        image_size=recipe.image_size,
+        way=recipe.way,
+        base_classes=len(train.classes),
+        preprocessing=Preprocessing(
+            framing=recipe.framing, colour_profiles=True, ranges=train.ranges
+        ),
+        as_published=True,
+    )
 
 
 def fit_to_data(request: Request, splits: dict[str, Split], notes: list[str]) -> Recipe:
@@ -83,6 +94,8 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
     stage, settings = recipe.model_stages[name], recipe.model_of(name)
     side = stage.image_size or recipe.image_size
     try:
+        if not (users_code(settings) or is_timm(settings.backbone)):
+            _check_parameters(settings, size)
         model = build(settings, size).eval()
         features = model.embed(torch.zeros(1, 3, side, side))[:, None]
         support = features.expand(-1, size.way, *features.shape[2:])
@@ -110,6 +123,16 @@ def _check_model(recipe: Recipe, name: str, size: Dimensions) -> None:
         raise UsageError(
             f"{settings.method} has only its backbone to train, and that starts from random "
             f"weights. Unset {name}.freeze_backbone."
+        )
+
+
+def _check_parameters(settings: MethodSettings, size: Dimensions) -> None:
+    with torch.device("meta"):
+        count = sum(parameter.numel() for parameter in build(settings, size).parameters())
+    if count > MOST_PARAMETERS:
+        raise UsageError(
+            f"This {settings.method} on {settings.backbone} has {count:,} parameters, and the "
+            f"limit is {MOST_PARAMETERS:,}. Lower the sizes under `model`, or image_size."
         )
 
 
@@ -141,6 +164,10 @@ def fit_to_budget(recipe: Recipe, budget: float, spared: Collection[str] = ()) -
         # Validation shrinks too, or it would be most of a short run. But plateaus count rounds.
         share = 1 if stage.schedule == "plateau" else min(1, budget)
         validations = math.ceil(stage.validations * share)
+        if stage.steps * budget > MOST_STEPS:
+            raise UsageError(
+                f"--budget {budget:g} takes {name} past the limit of {MOST_STEPS:,} steps."
+            )
         steps = max(1, round(stage.steps * budget))
         recipe = recipe.with_stage(name, steps=steps, validations=validations)
     return recipe

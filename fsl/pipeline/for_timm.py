@@ -1,9 +1,10 @@
 """What a recipe's own values become on a pretrained backbone. What the user has set stays."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from fsl.models.backbones.pretrained import IMAGE_SIZE
+from fsl.models.backbones.pretrained import native_size
 
 # Rates that suit random weights would wipe out what the backbone knows.
 _RATE, _BACKBONE_RATE = 0.001, 0.01
@@ -14,7 +15,9 @@ def suit_timm(fields: dict[str, Any], is_asked: Callable[[str], bool]) -> list[s
     """Changes `fields`, which may not be valid yet. Returns notes on what it changed."""
     notes = []
     if not is_asked("image_size"):
-        fields["image_size"] = IMAGE_SIZE
+        # Validation explains a name that timm does not have.
+        with suppress(ValueError):
+            fields["image_size"] = native_size(fields["model"]["backbone"])
     stages = {name: s for name, s in fields["stages"].items() if isinstance(s, dict)}
     kinds = [stage.get("kind") for stage in stages.values()]
     heads = {"model": fields["model"]}

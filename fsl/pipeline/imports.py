@@ -18,8 +18,17 @@ from fsl.pipeline.stage_settings import EraseStage, ModelStage
 from fsl.storage import Location, locate
 
 
+def find_start(name: str, recipe: Recipe, find_model: Callable[[str], Location]) -> Location:
+    """On the driver, so that the workers need not reach the hub."""
+    return (
+        pretrained_model(name, locate(home()), recipe.image_size)
+        if is_timm(name)
+        else find_model(name)
+    )
+
+
 def import_inputs(
-    recipe: Recipe, train: Split, storage: Location, find_model: Callable[[str], Location]
+    recipe: Recipe, train: Split, storage: Location, starts: dict[str, Location]
 ) -> tuple[dict[str, Location], dict[str, str]]:
     """The copies, by the names that the recipe gives them, and their checksums."""
     copies, checksums = {}, {}
@@ -27,14 +36,7 @@ def import_inputs(
         start = recipe.start_of(name)
         network: BackboneSettings = recipe.model
         classes = len(train.classes)
-        if start and start not in recipe.stages:
-            size = recipe.image_size
-            # On the driver, so that the workers need not reach the hub.
-            folder = (
-                pretrained_model(start, locate(home()), size)
-                if is_timm(start)
-                else find_model(start)
-            )
+        if start and (folder := starts.get(start)):
             model = load_model(folder)
             network, classes = model.settings, model.dimensions.base_classes
             if isinstance(stage, ModelStage):

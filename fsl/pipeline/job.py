@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from fsl.data.leaks import TrainedOn
 from fsl.data.manifest import MANIFEST, Split
 from fsl.erasing import edge_connect
 from fsl.evaluation.example import example_episode
 from fsl.evaluation.scoring import evaluate
-from fsl.hardware import Hardware
+from fsl.hardware import Hardware, gpu_problem
 from fsl.models.methods import build
 from fsl.models.methods.base import Method
 from fsl.models.methods.can import Can
@@ -14,12 +15,12 @@ from fsl.models.methods.classifier import Classifier
 from fsl.models.methods.dense import Dense
 from fsl.models.methods.emd import Emd
 from fsl.models.methods.protonet import ProtoNet, ProtoNetSettings
-from fsl.models.saving import FILES, load_model
+from fsl.models.saving import FILES, is_intact, load_model
 from fsl.pipeline.erase_stages import ErasedSet, Erasing, InpainterTraining
 from fsl.pipeline.kept import Pools
 from fsl.pipeline.model_stage import ModelTraining, save_trained
 from fsl.pipeline.recipe import Recipe
-from fsl.pipeline.reuse import is_reused, reuse_or_make
+from fsl.pipeline.reuse import is_reused, is_whole, reuse_or_make
 from fsl.pipeline.runs import Result, Run, StageRecord
 from fsl.pipeline.stage_settings import EDGE_CONNECT, EraseStage, InpainterStage
 from fsl.pipeline.workshop import Workshop
@@ -38,6 +39,7 @@ class Job:
     """Without a test split, nothing is scored on test."""
     starts: dict[str, Location] = field(default_factory=dict)
     """The user's models and inpainters, by the names that the recipe gives them."""
+    trained_on: TrainedOn = field(default_factory=TrainedOn)
     rescore: bool = False
     """Also score the model on episodes of the validation classes that no choice has seen."""
     illustrate: bool = True
@@ -45,6 +47,11 @@ class Job:
     def is_finished(self) -> bool:
         result = self.run.result()
         if result is None:
+            return False
+        if self.recipe.last_stage in self.recipe.model_stages:
+            if not is_intact(self.run.model):
+                return False
+        elif not is_whole(self.run.storage, result.stages[self.recipe.last_stage]):
             return False
         return bool(
             (result.test or "test" not in self.splits) and (result.rescored or not self.rescore)
@@ -56,12 +63,17 @@ class Job:
         return [self.run.record_file, *dict.fromkeys(manifests)]
 
 
-def work(job: Job, threads: int | None = None, pools: Pools | None = None) -> Result:
+def work(
+    job: Job, threads: int | None = None, pools: Pools | None = None, has_gpu: bool = False
+) -> Result:
+    """`has_gpu` says that the worker was given one."""
     run, recipe, team = job.run, job.recipe, Team.current()
-    hardware = Hardware.detect(recipe.precision, threads)
+    hardware = Hardware.detect(recipe.precision, threads, has_gpu)
     events = EventWriter(run.events if team.leads else None)
     train, val = job.splits["train"], job.splits["val"]
-    shop = Workshop(recipe, train, val, hardware, team, events, pools or Pools())
+    shop = Workshop(recipe, train, val, hardware, team, events, pools or Pools(), job.trained_on)
+    if problem := gpu_problem():
+        events.note(f"Training on the CPU. {problem}")
 
     records, outputs = _run_stages(job, shop)
     reused = [name for name, record in records.items() if is_reused(run, record)]
@@ -71,7 +83,7 @@ def work(job: Job, threads: int | None = None, pools: Pools | None = None) -> Re
         team.from_leader(lambda: _publish(job, shop, model))
         if job.rescore:
             fresh = recipe.protocol(recipe.test.episodes).model_copy(update={"seed": 1})
-            scores["rescored"] = Score.of(evaluate(model, val, fresh, hardware, team))
+            scores["rescored"] = evaluate(model, val, fresh, hardware, team).score()
         if "test" in job.splits:
             start = outputs.get(recipe.start_of(recipe.last_stage) or "")
             scores |= _test(shop, job.splits["test"], model, start)
@@ -112,16 +124,16 @@ def _test(shop: Workshop, split: Split, model: Method, start: Location | None) -
     protocol = shop.recipe.protocol(shop.recipe.test.episodes)
     ours = evaluate(model, split, protocol, shop.hardware, shop.team)
     if start is None:
-        return {"test": Score.of(ours)}
+        return {"test": ours.score()}
     plain = _cosine_prototypes(load_model(start), model)
     plain.set_mirror(model.settings.mirror)
     theirs = evaluate(plain, split, protocol, shop.hardware, shop.team)
-    return {"test": Score.of(ours), "baseline": Score.of(theirs), "gain": Score.of(ours - theirs)}
+    return {"test": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
 
 
 def _publish(job: Job, shop: Workshop, model: Method) -> None:
     recipe = shop.recipe
-    save_trained(model, job.run.model, recipe)
+    save_trained(model, job.run.model, shop)
     if not job.illustrate:
         return
     pixels = shop.load(shop.val.sample(1, recipe.way, recipe.shot))

@@ -22,7 +22,7 @@ class KeptPool:
         self._maps: Pool | None = None
 
     def get(self, split: Split, size: int, objective: Objective, hardware: Hardware) -> Pool:
-        source, encoder = (split.checksums, size), (objective.pool_key(), hardware)
+        source, encoder = (split.checksums, size, split.framing), (objective.pool_key(), hardware)
         # A pool with more erased copies serves a stage that draws from fewer.
         if self._pixels is None or source != self._source or split.erased > self._ranks:
             self.clear()

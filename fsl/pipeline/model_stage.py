@@ -8,13 +8,12 @@ import torch
 from torch import nn
 
 from fsl.data.feed import Feed
-from fsl.evaluation.scoring import score_features
+from fsl.evaluation.scoring import answer
 from fsl.models.methods import build, users_code
 from fsl.models.methods.base import Method
 from fsl.models.saving import load_model, read_card, save_model
 from fsl.pipeline.erase_stages import ErasedSet
 from fsl.pipeline.fitting import dimensions
-from fsl.pipeline.recipe import Recipe
 from fsl.pipeline.workshop import Workshop
 from fsl.reports import Score
 from fsl.storage import Location
@@ -44,9 +43,13 @@ class ModelTraining:
 
     def starting_model(self) -> Method:
         """From `start` come the backbone, and any other part of the same name and shape."""
-        shop = self.shop
+        shop, size = self.shop, dimensions(self.shop.recipe, self.shop.train)
+        if self.start:
+            size = size.model_copy(
+                update={"as_published": read_card(self.start).dimensions.as_published}
+            )
         with shop.seeded(self.name):
-            model = build(shop.recipe.model_of(self.name), dimensions(shop.recipe, shop.train))
+            model = build(shop.recipe.model_of(self.name), size)
         if self.start:
             earlier = dict(load_model(self.start).named_children())
             for name, part in model.named_children():
@@ -76,9 +79,7 @@ class ModelTraining:
 
         def validate() -> Score:
             features = validation.transformed(objective.embed, hardware)
-            return Score.of(
-                score_features(objective.model, features, protocol, hardware, shop.team)
-            )
+            return answer(objective.model, features, protocol, hardware, shop.team).score()
 
         if any(parameter.requires_grad for parameter in objective.parameters()):
             fields = shop.fit(self.name, objective, feed, validate, checkpoint)
@@ -88,12 +89,13 @@ class ModelTraining:
             fields = {"validation": validate(), "images_per_second": 0.0}
             fields["cpu_seconds"] = shop.team.size * (time.process_time() - started)
         if shop.team.leads:
-            save_trained(objective.model, output, shop.recipe)
+            save_trained(objective.model, output, shop)
         return fields
 
 
-def save_trained(model: Method, folder: Location, recipe: Recipe) -> None:
-    save_model(model, folder, recipe.shot, recipe.model_dump(mode="json"))
+def save_trained(model: Method, folder: Location, shop: Workshop) -> None:
+    recipe = shop.recipe
+    save_model(model, folder, recipe.shot, recipe.model_dump(mode="json"), shop.trained_on)
 
 
 def _shapes(part: nn.Module) -> dict[str, torch.Size]:

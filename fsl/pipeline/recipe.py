@@ -15,9 +15,18 @@ from pydantic import (
 
 from fsl.data.cross_set import Copies
 from fsl.data.episodes import EpisodeShape
+from fsl.data.images import Framing
 from fsl.data.sub_episodes import SubEpisodes
 from fsl.evaluation.scoring import Protocol
 from fsl.hardware import Precision
+from fsl.limits import (
+    MOST_PIXELS_IN_A_STEP,
+    MOST_QUERIES_IN_A_STEP,
+    Count,
+    EpisodeCount,
+    ImageSize,
+    Way,
+)
 from fsl.models.backbones.pretrained import is_timm
 from fsl.models.methods import AnyMethodSettings, parse_settings
 from fsl.models.methods.base import BackboneSettings, MethodSettings
@@ -37,24 +46,25 @@ from fsl.training.stepping import GpuSettings
 
 
 class Validation(Settings):
-    episodes: int = Field(600, ge=2)
+    episodes: EpisodeCount = 600
     images: PositiveInt = 10_000
     """Only the first shards are used, up to about this many images."""
 
 
 class Test(Settings):
-    episodes: int = Field(2000, ge=2)
+    episodes: EpisodeCount = 2000
 
 
 class Recipe(Settings):
     summary: str = ""
     data: str | None = None
     """Used when no --data is given."""
-    way: int = Field(5, ge=2)
-    shot: PositiveInt = 1
-    queries: PositiveInt = 15
+    way: Way = 5
+    shot: Count = 1
+    queries: Count = 15
     seed: NonNegativeInt = 0
-    image_size: PositiveInt = 84
+    image_size: ImageSize = 84
+    framing: Framing = "whole"
     precision: Precision = "auto"
     gpu: GpuSettings = GpuSettings()
     pool_gb: PositiveFloat = 2.0
@@ -132,6 +142,34 @@ class Recipe(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        for episodes in (self.validation.episodes, self.test.episodes):
+            self.protocol(episodes)
+        for name, stage in self.training_stages.items():
+            shape, copies, drawn = (
+                self.shape_of(name),
+                self.copies_of(name),
+                self.sub_episodes_of(name),
+            )
+            images = stage.batch * shape.images * (1 + (copies.count if copies else 0))
+            queries = stage.batch * drawn.count * drawn.shape.images if drawn else images
+            if isinstance(stage, EpisodicStage) and stage.rotate_roles:
+                queries *= shape.shot + shape.queries
+            pixels = images * (stage.image_size or self.image_size) ** 2
+            if pixels > MOST_PIXELS_IN_A_STEP or queries > MOST_QUERIES_IN_A_STEP:
+                raise ValueError(
+                    f"a step of {name} has {pixels:,} pixels and {queries:,} queries, and the "
+                    f"limits are {MOST_PIXELS_IN_A_STEP:,} and {MOST_QUERIES_IN_A_STEP:,}. Lower "
+                    f"{name}.batch"
+                )
+        return self
+
+    @property
+    def framing_key(self) -> dict[str, str]:
+        """For the identity of a run or stage. Format 1 had only the centre, and no key for it."""
+        return {} if self.framing == "centre" else {"framing": self.framing}
+
     @property
     def last_stage(self) -> str:
         return list(self.stages)[-1]
@@ -143,6 +181,12 @@ class Recipe(Settings):
     @property
     def model_stages(self) -> dict[str, ModelStage]:
         return {name: s for name, s in self.stages.items() if isinstance(s, ModelStage)}
+
+    @property
+    def outside_starts(self) -> list[str]:
+        """The models of the user's that stages start from."""
+        starts = dict.fromkeys(map(self.start_of, self.stages))
+        return [start for start in starts if start and start not in self.stages]
 
     def last_before(self, name: str, kind: type) -> str | None:
         earlier = list(self.stages)[: list(self.stages).index(name)]

@@ -61,6 +61,7 @@ def resolve_erasing(card: ModelCard, model: str, overrides: Mapping[str, Any]) -
     fields = {
         "model": card.model.model_dump(mode="json"),
         "image_size": card.dimensions.image_size,
+        "framing": card.dimensions.preprocessing.framing,
         "precision": card.recipe.get("precision", "auto"),
         "stages": {"erase": {"kind": "erase", "start": model}},
     }

@@ -1,8 +1,13 @@
 """A stage is made once: by this run, or by any earlier one that agrees in all that it reads."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from fsl.erasing import edge_connect
+from fsl.erasing.copies import mend_erased
+from fsl.errors import DamagedError
+from fsl.models.saving import is_intact
 from fsl.pipeline.runs import Run, StageRecord
 from fsl.pipeline.workshop import Workshop
 from fsl.records import digest
@@ -28,7 +33,12 @@ def reuse_or_make(
     checkpoint = run.folder / f"checkpoints/{name}.safetensors"
 
     def finished() -> StageRecord | None:
-        return StageRecord.load(own) or (None if run.record.fresh else _stored(shelf, k))
+        """One that was deleted or damaged is made again."""
+        for file in [own] if run.record.fresh else [own, _stored(shelf, k)]:
+            with suppress(DamagedError):
+                if (record := StageRecord.load(file)) and is_whole(run.storage, record):
+                    return record
+        return None
 
     # The leader looks, because another run might commit the stage between two workers' looks.
     record = shop.team.from_leader(finished)
@@ -56,6 +66,13 @@ def reuse_or_make(
     return record
 
 
+def is_whole(storage: Location, record: StageRecord) -> bool:
+    folder = storage / record.output
+    if "k" in record.measures:
+        return mend_erased(folder)
+    return is_intact(folder) or is_intact(folder, (edge_connect.WEIGHTS, edge_connect.CARD))
+
+
 def is_reused(run: Run, record: StageRecord) -> bool:
     return run.record.attempt not in record.output
 
@@ -64,9 +81,9 @@ def _commit(shelf: Location, k: int | None) -> Location:
     return shelf / (f"k/{k}.json" if k else "stage.json")
 
 
-def _stored(shelf: Location, k: int | None) -> StageRecord | None:
+def _stored(shelf: Location, k: int | None) -> Location:
     if k:
         names = (name for name in (shelf / "k").sizes() if name.endswith(".json"))
         stored = (int(name.removesuffix(".json")) for name in names)
         k = min((size for size in stored if size >= k), default=k)
-    return StageRecord.load(_commit(shelf, k))
+    return _commit(shelf, k)

@@ -171,16 +171,19 @@ def _record_file(storage: Location, name: str) -> Location:
 
 def identify(recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any]:
     """Defaults are left out, so that a later release may add settings and still resume the run."""
-    without_effect = {"summary", "data", "gpu"}
+    without_effect = {"summary", "data", "gpu", "framing"}
     settings = recipe.model_dump(mode="json", exclude=without_effect, exclude_defaults=True)
     order = {"method": recipe.model.method, "stage_order": list(recipe.stages)}
-    return settings | order | {"fingerprints": fingerprints}
+    return settings | order | recipe.framing_key | {"fingerprints": fingerprints}
+
+
+def name_stem(recipe_name: str) -> str:
+    return re.sub(r"\W+", "-", recipe_name).strip("-")[:60] or "run"
 
 
 def choose_name(given: str | None, recipe_name: str, identity: dict[str, Any]) -> str:
     if given is None:
-        stem = re.sub(r"\W+", "-", recipe_name).strip("-")[:60] or "run"
-        return f"{stem}-{digest(identity)[:8]}"
+        return f"{name_stem(recipe_name)}-{digest(identity)[:8]}"
     if not _NAME.fullmatch(given):
         raise UsageError(f"--name may hold letters, digits, '.', '_' and '-', but is {given}.")
     return given

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,9 +12,9 @@ import torch
 from fsl.data.feed import BatchPlan, Feed
 from fsl.data.frozen import FeatureCache
 from fsl.data.holes import most_bytes_per_image
+from fsl.data.leaks import TrainedOn
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
-from fsl.evaluation.scoring import share_of
 from fsl.hardware import Hardware
 from fsl.pipeline.kept import Pools
 from fsl.pipeline.recipe import Recipe
@@ -39,14 +39,20 @@ class Workshop:
     team: Team
     events: EventWriter
     pools: Pools = field(default_factory=Pools)
+    trained_on: TrainedOn | None = None
+
+    def __post_init__(self) -> None:
+        self.train, self.val = (
+            replace(s, framing=self.recipe.framing) for s in (self.train, self.val)
+        )
 
     @cached_property
     def validation_split(self) -> Split:
         return self.val.sample(self.recipe.validation.images, self.recipe.way, self.recipe.shot)
 
     def validation_pool(self, objective: Objective) -> Pool:
-        share = share_of(self.validation_split, self.team)
-        return self.pools.validation.get(share, self.recipe.image_size, objective, self.hardware)
+        size = self.recipe.image_size
+        return self.pools.validation.get(self.validation_split, size, objective, self.hardware)
 
     def load(self, split: Split) -> Pool:
         return load_pool(split, self.recipe.image_size, self.hardware)
@@ -85,6 +91,7 @@ class Workshop:
             "episode": vars(recipe.shape_of(name)),
             "seed": self.plan(name).seed,
             **recipe.model_dump(include={"image_size", "precision", "pool_gb"}),
+            **recipe.framing_key,
             "shards": {"train": self.train.checksums, "val": self.validation_split.checksums},
         }
 

@@ -47,9 +47,17 @@ def export_onnx(model: Method, support: Support, file: Location) -> None:
     # The exporter's notes on each node hold this machine's paths.
     for node in graph.graph.node:
         del node.metadata_props[:]
-    facts = {"format_version": 1, "classes": classes, "shortlist": head.shortlist}
+    framing = model.dimensions.preprocessing.framing
+    facts = {
+        "format_version": 2,
+        "classes": classes,
+        "shortlist": head.shortlist,
+        "framing": framing,
+    }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
-    graph.doc_string = f"images: the centre square, as RGB from 0 to 1, [batch, 3, {size}, {size}]"
+    graph.doc_string = (
+        f"images: the {framing} picture as a square, in RGB from 0 to 1, [batch, 3, {size}, {size}]"
+    )
     file.write(graph.SerializeToString())
 
 

@@ -12,16 +12,20 @@ import torch
 from torch import Tensor
 
 from fsl.data.augment import to_images
-from fsl.data.images import refuse_unreadable
+from fsl.data.depth import Ranges
+from fsl.data.images import Preprocessing, refuse_unreadable
 from fsl.data.pool import batch_size
 from fsl.data.sources.folders import read_folders
 from fsl.errors import UsageError, some
-from fsl.hardware import Hardware, Precision
+from fsl.hardware import Hardware, Precision, gpu_problem
+from fsl.home import home
 from fsl.listener import LOG, Listener
+from fsl.models.backbones.pretrained import is_timm
 from fsl.models.precision import widen
+from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import load_model, read_card
 from fsl.predicting.head import Head, adapt_head
-from fsl.predicting.reading import AnyImage, Decoded, Named, decode_all, find_images
+from fsl.predicting.reading import AnyImage, Decoded, Named, decode_all, find_images, ranges_in
 from fsl.predicting.support import Example, Support
 from fsl.records import digest
 from fsl.reports import Prediction
@@ -39,11 +43,23 @@ class Predictor:
         listener: Listener = LOG,
     ) -> None:
         self._hardware, self._skip_bad = Hardware.detect(precision), skip_bad
-        self._listener, card = listener, read_card(folder)
+        self._listener = listener
+        if problem := gpu_problem():
+            listener.note(f"Predicting on the CPU. {problem}")
+        self._use(folder)
+
+    def _use(self, folder: Location) -> None:
         self.model = load_model(folder).requires_grad_(False).to(self._hardware.device)
-        given = card.model.model_dump(mode="json", exclude_defaults=True)
-        self._support = Support(digest(card.weights_sha256, card.dimensions.image_size, given))
+        self._support = Support(_embedder(folder))
         self._head: Head | None = None
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing(self._support.ranges)
+
+    def _preprocessing(self, ranges: Ranges) -> Preprocessing:
+        own = self.model.dimensions.preprocessing
+        return own.model_copy(update={"ranges": ranges | own.ranges})
 
     @property
     def classes(self) -> list[str]:
@@ -58,9 +74,7 @@ class Predictor:
         """A folder of class folders, or a file from `save_support`."""
         place = locate(source)
         if not (isinstance(place, DiskLocation) and place.path.is_dir()):
-            self._support.features |= Support.load(place, self._support.model).features
-            self._head = None
-            return self
+            return self._add_saved(Support.load(place), place)
         notes: list[str] = []
         pictures = list(read_folders(place.path, notes))
         for note in notes:
@@ -68,17 +82,37 @@ class Predictor:
         named = [Named(str(Path(source, p.file)), place.path / p.file) for p in pictures]
         return self.add_named([picture.label for picture in pictures], named)
 
+    def _add_saved(self, saved: Support, file: Location) -> Self:
+        if saved.model != self._support.model:
+            backbone = self.model.settings.backbone
+            if is_timm(backbone) and not self.model.dimensions.base_classes and not self.classes:
+                earlier = pretrained_model(backbone, locate(home()), first_format=True)
+                if saved.model == _embedder(earlier):
+                    self._listener.note(f"{file} was made from centre squares, so those are seen.")
+                    self._use(earlier)
+        ranges = saved.ranges | self._support.ranges
+        if saved.model != self._support.model or not saved.ranges.items() <= ranges.items():
+            raise UsageError(
+                f"{file} was saved with another model, or with its images read in another way than "
+                "the examples before it. Give it first, or give its images again."
+            )
+        self._support.features |= saved.features
+        self._support.ranges, self._head = ranges, None
+        return self
+
     def add_named(self, labels: Sequence[str], images: Sequence[Named]) -> Self:
         known, added = self._support.features, dict[Example, Tensor]()
         unreadable: dict[str, str] = {}
-        decoded = decode_all(images, self.model.dimensions.image_size, unreadable)
+        ranges = ranges_in(images) | self._support.ranges
+        size = self.model.dimensions.image_size
+        decoded = decode_all(images, size, self._preprocessing(ranges), unreadable)
         new = (each for each in decoded if (labels[each.position], each.sha256) not in known)
         for batch, features in self._embed(new, len(images), "embedding the support"):
             examples = ((labels[each.position], each.sha256) for each in batch)
             added.update(zip(examples, widen(features).cpu(), strict=True))
         self._account_for(unreadable)
         known |= added
-        self._head = None
+        self._support.ranges, self._head = ranges, None
         return self
 
     def without_support(self) -> Self:
@@ -153,7 +187,9 @@ class Predictor:
                     f"{self.model.settings.method} rescores the {count} classes that are nearest "
                     f"by cosine, of {len(self.classes)}. Probabilities are among those {count}."
                 )
-        decoded = decode_all(images, self.model.dimensions.image_size, unreadable)
+        decoded = decode_all(
+            images, self.model.dimensions.image_size, self.preprocessing, unreadable
+        )
         for batch, features in self._embed(decoded, len(images), "predicting"):
             with torch.no_grad(), hardware.autocast():
                 logits = self._head(features)
@@ -179,3 +215,11 @@ class Predictor:
         if unreadable:
             names = some(sorted(unreadable))
             self._listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
+
+
+def _embedder(folder: Location) -> str:
+    """A hash of all that decides a model's features. Format 1 had no choice of framing."""
+    card = read_card(folder)
+    given = card.model.model_dump(mode="json", exclude_defaults=True)
+    framing = {card.dimensions.preprocessing.framing} - {"centre"}
+    return digest(card.weights_sha256, card.dimensions.image_size, given, *framing)

@@ -5,16 +5,19 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
-from fsl.data.images import UnreadableImageError, to_pixels
+from fsl.data.decoding import UnreadableImageError, extent_of
+from fsl.data.depth import Ranges, ranges_of
+from fsl.data.images import Preprocessing, to_pixels
 from fsl.data.parallel import in_order
-from fsl.data.sources.folders import image_folders
+from fsl.data.sources.walking import image_folders
 from fsl.errors import UsageError
 
 AnyImage = str | os.PathLike[str] | bytes | Image.Image
@@ -26,6 +29,9 @@ _AHEAD = 64
 class Named(NamedTuple):
     name: str
     source: Path | bytes
+
+    def read(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 
 
 class Decoded(NamedTuple):
@@ -42,7 +48,11 @@ def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list
     for position, image in enumerate(images):
         if isinstance(image, Image.Image):
             stream = io.BytesIO()
-            image.save(stream, "TIFF", exif=image.getexif())
+            # A TIFF holds every mode, but no colour that is marked as transparent.
+            kind = "PNG" if "transparency" in image.info else "TIFF"
+            upright = Image.Exif()
+            upright[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+            image.save(stream, kind, exif=upright, icc_profile=image.info.get("icc_profile"))
             image = stream.getvalue()
         if isinstance(image, bytes):
             found.append(Named(f"image {position}", image))
@@ -58,19 +68,29 @@ def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list
     return found
 
 
-def decode_all(images: Sequence[Named], size: int, unreadable: dict[str, str]) -> Iterator[Decoded]:
+def decode_all(
+    images: Sequence[Named], size: int, preprocessing: Preprocessing, unreadable: dict[str, str]
+) -> Iterator[Decoded]:
     """In order. Those that cannot be read are put into `unreadable`."""
 
     def decode(position: int, image: Named) -> list[Decoded]:
-        name, source = image
         try:
-            content = source if isinstance(source, bytes) else source.read_bytes()
-            pixels = to_pixels(content, size)
+            pixels = to_pixels(content := image.read(), size, preprocessing)
         except (UnreadableImageError, OSError) as error:
-            unreadable[name] = str(error)
+            unreadable[image.name] = str(error)
             return []
         return [Decoded(position, hashlib.sha256(content).hexdigest(), pixels)]
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         for decoded in in_order(threads, decode, enumerate(images), _AHEAD):
             yield from decoded
+
+
+def ranges_in(images: Sequence[Named]) -> Ranges:
+    """Of those that have more than 8 bits."""
+    extents = []
+    for image in images:
+        # Decoding reports what is wrong with it.
+        with suppress(OSError):
+            extents.append(extent_of(image.read()))
+    return ranges_of(filter(None, extents))

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 import safetensors.torch
 import torch
+from pydantic import Field
 from safetensors import SafetensorError
 from torch import Tensor
 
+from fsl.data.depth import Ranges
 from fsl.errors import UsageError
 from fsl.records import Record
 from fsl.storage import Location
@@ -18,6 +20,7 @@ Example = tuple[str, str]
 class _Card(Record):
     model: str
     examples: list[Example]
+    ranges: Ranges = Field(default_factory=dict)
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Support:
     model: str
     """A hash of the model that embedded it. Another's features would mean nothing."""
     features: dict[Example, Tensor] = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
+    """By which its images of over 8 bits were scaled, where the model has no range for them."""
 
     @property
     def classes(self) -> list[str]:
@@ -41,7 +46,10 @@ class Support:
         """It replaces only a support of which it has every example."""
         if file.read_if_present() is not None:
             try:
-                is_covered = Support.load(file, self.model).features.keys() <= self.features.keys()
+                there = Support.load(file)
+                is_covered = (
+                    there.model == self.model and there.features.keys() <= self.features.keys()
+                )
             except UsageError:
                 is_covered = False
             if not is_covered:
@@ -49,14 +57,16 @@ class Support:
                     f"{file} exists, and holds something that would be lost. To add to a saved "
                     "support, give it as --support too. Otherwise choose another name."
                 )
-        card = _Card(model=self.model, examples=sorted(self.features)).model_dump_json()
+        card = _Card(
+            model=self.model, examples=sorted(self.features), ranges=self.ranges
+        ).model_dump_json()
         text = torch.frombuffer(bytearray(card.encode()), dtype=torch.uint8)
         file.write(
             safetensors.torch.save({"features": self.tensors()[0].contiguous(), "card": text})
         )
 
     @classmethod
-    def load(cls, file: Location, model: str) -> "Support":
+    def load(cls, file: Location) -> "Support":
         content = file.read_if_present()
         if content is None:
             raise UsageError(f"The support {file} does not exist.")
@@ -68,6 +78,4 @@ class Support:
                 f"{file} is neither a folder of class folders nor a whole saved support."
             ) from error
         card = _Card.parse(text, file)
-        if card.model != model:
-            raise UsageError(f"{file} was saved with another model. Give its images again.")
-        return cls(model, dict(zip(card.examples, features, strict=True)))
+        return cls(card.model, dict(zip(card.examples, features, strict=True)), card.ranges)

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from fsl.errors import UsageError, suggest
+from fsl.limits import MOST_TRIALS
 from fsl.pipeline.catalogue import read_fields, shipped
 from fsl.records import Settings
 
@@ -70,7 +71,7 @@ class Search(Settings):
     """Train every cell of the grid in full, and score all of them on test."""
     rungs: int = Field(3, ge=1, le=8)
     """The lengths at which trials are compared, the full one included."""
-    reduction: int = Field(3, ge=2)
+    reduction: int = Field(3, ge=2, le=100)
     """Each rung is this many times as long as the last, and one trial in this many goes on."""
     finalists: PositiveInt = 3
     concurrent: PositiveInt | None = None
@@ -93,6 +94,12 @@ class Search(Settings):
                 raise ValueError(f"a table needs a list of values for {ranges[0]}")
             if self.trials == "grid":
                 raise ValueError(f"{ranges[0]} is a range, so give a number of `trials`")
+        listed = sum(len(values) for values in self.space.values() if isinstance(values, list))
+        if max(self.count * max(1, len(self.seeds)), listed) > MOST_TRIALS:
+            raise ValueError(
+                f"it has {self.count:,} trials and {listed:,} values, and the limit, with each "
+                f"seed counted, is {MOST_TRIALS:,}. Give fewer `trials`, or fewer values"
+            )
         for key, values in self.space.items():
             if key in ("seed", "data") or key in self.fixed:
                 remedy = {"seed": "List it as `seeds`", "data": "Give it as --data"}

@@ -80,13 +80,10 @@ class Planner:
     def recipe(self, params: Params, workers: int) -> Recipe:
         return self.plan(params).for_workers(workers, self._listener)
 
-    @contextmanager
-    def trainings(
-        self, title: str, workers: int, name: str | None, fresh: bool
-    ) -> Iterator["Trainings"]:
+    def _identity(self, workers: int) -> dict[str, Any]:
         search, first = self.search, self.probes[0]
         recipes = [self.recipe(params, workers) for params in search.probes()]
-        identity = identify(recipes[0], first.fingerprints) | {
+        return identify(recipes[0], first.fingerprints) | {
             "search": search.model_dump(
                 mode="json", exclude=_NOT_OF_THE_RESULT, exclude_defaults=True
             ),
@@ -94,8 +91,17 @@ class Planner:
                 [identify(r, p.fingerprints) for r, p in zip(recipes, self.probes, strict=True)]
             ),
         }
-        name = choose_name(name, f"tune-{title}", identity)
-        with Run.held(first.storage, name, identity, fresh) as run:
+
+    def run_name(self, title: str, workers: int, name: str | None) -> str:
+        return choose_name(name, title, self._identity(workers))
+
+    @contextmanager
+    def trainings(
+        self, title: str, workers: int, name: str | None, fresh: bool
+    ) -> Iterator["Trainings"]:
+        storage, name = self.probes[0].storage, self.run_name(title, workers, name)
+        with Run.held(storage, name, self._identity(workers), fresh) as run:
+            recipes = [self.recipe(params, workers) for params in self.search.probes()]
             plans = [replace(p, recipe=r) for p, r in zip(self.probes, recipes, strict=True)]
             yield Trainings(self, run, workers, _shared(plans))
 
@@ -136,7 +142,14 @@ class Trainings:
 
 def _job(run: Run, plan: Plan, recipe: Recipe, seed: int, test: bool = False) -> Job:
     splits = {name: split for name, split in plan.splits.items() if test or name != "test"}
-    return Job(run, recipe.model_copy(update={"seed": seed}), splits, plan.starts, illustrate=False)
+    return Job(
+        run,
+        recipe.model_copy(update={"seed": seed}),
+        splits,
+        plan.starts,
+        plan.trained_on,
+        illustrate=False,
+    )
 
 
 def _task(recipe: Recipe) -> Any:

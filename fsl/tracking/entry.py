@@ -67,7 +67,12 @@ class Entry:
     def log_scores(self, scores: Mapping[str, Score | None]) -> None:
         for name, score in scores.items():
             if score:
-                self.log({f"{name}_{key}": value for key, value in score.model_dump().items()})
+                self.log(
+                    {
+                        f"{name}_{key}": value
+                        for key, value in score.model_dump(exclude_none=True).items()
+                    }
+                )
 
     def log_picture(self, name: str, picture: Image) -> None:
         """Once among the artifacts, and once among the charts."""

@@ -13,7 +13,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
-from fsl.data.images import to_pixels
+from fsl.data.images import Preprocessing, to_pixels
 from fsl.evaluation.example import ExampleClass
 from fsl.evaluation.sheets import Sheet, Tile
 from fsl.reports import Prediction, shown
@@ -71,7 +71,7 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
     return _rendered(figure)
 
 
-def draw_predictions(predictions: Sequence[Prediction]) -> bytes:
+def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preprocessing) -> bytes:
     """A PNG, by class and then from sure to unsure. Of very many, it shows an even sample."""
     ordered = sorted(predictions, key=lambda p: (p.label is None, p.label, -p.probability))
     shown_ones = ordered[:: math.ceil(len(ordered) / _MOST_PREDICTIONS)]
@@ -83,7 +83,7 @@ def draw_predictions(predictions: Sequence[Prediction]) -> bytes:
     for position, each in enumerate(shown_ones):
         x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
         file = Path(each.image).expanduser()
-        mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE)), (x, y))
+        mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE, preprocessing)), (x, y))
         caption = f"{each.probability:.0%} {(each.label or '(none)')[-12:]}\n{file.name[-16:]}"
         colour = "black" if each.label else _WRONG
         axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)

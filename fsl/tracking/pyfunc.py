@@ -20,7 +20,16 @@ from fsl.predicting.reading import Named
 from fsl.storage import locate
 
 _CODE, _REQUIREMENTS, _ENVIRONMENT = "fsl.zip", "requirements.txt", "python_env.yaml"
-_NEEDED = ("mlflow", "torch", "pillow", "pillow-heif", "pydantic", "platformdirs", "safetensors")
+_NEEDED = (
+    "mlflow",
+    "torch",
+    "pillow",
+    "pillow-heif",
+    "pydantic",
+    "platformdirs",
+    "safetensors",
+    "opencv-python-headless",
+)
 _SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", "image"), ColSpec("string", "label", required=False)]),
     Schema([ColSpec("string", "label", required=False), ColSpec("double", "probability")]),

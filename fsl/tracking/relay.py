@@ -15,13 +15,14 @@ from fsl.pipeline.erase_stages import SHEET
 from fsl.pipeline.runs import Run
 from fsl.tracking.entry import Entry, Point
 from fsl.tracking.figures import draw_episode, draw_sheet
-from fsl.tracking.store import Store
+from fsl.tracking.store import Store, tracking_uri
 from fsl.training.events import (
     Activity,
     Event,
     EventReader,
     Example,
     Metrics,
+    Note,
     StageFinished,
     StageStarted,
 )
@@ -102,6 +103,8 @@ class Relay:
                     entry.tag({f"fsl.stage.{name}": found.info.run_id})
                 if entry:
                     entry.log(_under(prefix + name, event.summary))
+            case Note(text=text) if entry:
+                entry.tag({"fsl.note": text})
             case Example() if entry:
                 entry.log_picture("episode", draw_episode(event.classes))
 
@@ -114,6 +117,8 @@ def announce(events: list[Event], listener: Listener) -> None:
     for event in events:
         if isinstance(event, Activity):
             listener.activity(event.text, event.done, event.total)
+        elif isinstance(event, Note):
+            listener.note(event.text)
         elif isinstance(event, StageFinished):
             how = "reused" if event.reused else "finished"
             listener.note(f"Stage {event.stage} {how}: {_outcome(event.summary)}.")
@@ -179,7 +184,8 @@ def _patiently(acts: list[Callable[[], None]], listener: Listener) -> None:
             acts[0]()
             acts = acts[1:]
         except MlflowException as error:
-            if error.get_http_status_code() < 500:
+            # Nothing comes back by itself to a store that is a file.
+            if error.get_http_status_code() < 500 or tracking_uri().startswith("sqlite:"):
                 raise
             if deadline is None:
                 deadline = time.monotonic() + _SECONDS_OF_PATIENCE

@@ -15,7 +15,7 @@ from fsl.tracking.entry import Entry
 from fsl.tracking.figures import draw_search
 from fsl.tracking.relay import Relay, announce, following
 from fsl.tracking.store import Store
-from fsl.training.events import Activity
+from fsl.training.events import Activity, Note
 
 
 @dataclass
@@ -86,6 +86,8 @@ class SearchRecord:
                     if isinstance(event, Activity):
                         share = f" {event.done / event.total:.0%}" if event.total else ""
                         child.activity = event.text + share
+                    elif isinstance(event, Note):
+                        self._listener.note(f"Trial {trial.number}: {event.text}")
         child.rungs_read = len(trial.scores)
 
     def _log(self, trial: Trial) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,11 +16,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from fsl.errors import UsageError
+from fsl.errors import UsageError, is_disk_full
 from fsl.home import home
 from fsl.models.saving import CARD, import_model
 from fsl.records import digest
 from fsl.storage import Location, locate, locate_output
+from fsl.tracking import local
 from fsl.tracking.pyfunc import add_flavour
 
 
@@ -50,18 +52,24 @@ class Store:
         # What is printed ends up in job logs.
         self.public_uri = re.sub(r"(://[^/:@]+):[^/]*@", r"\1:***@", self.uri)
         self.is_server = self.uri.startswith(("http://", "https://"))
+        file = None
         if self.uri.startswith("sqlite:///"):
-            locate_output(self.uri.removeprefix("sqlite:///").partition("?")[0])
+            file = Path(locate_output(self.uri.removeprefix("sqlite:///").partition("?")[0]).uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "fsl"
         try:
             # Processes that create one SQLite store together crash.
             with FileLock(home() / "locks/mlflow"):
+                if file:
+                    local.create(file)
+                    local.follow_move(file, home())
                 self.client = MlflowClient(self.uri)
                 self.runs = self._experiment(name)
                 self.stages = self._experiment(f"{name} stages")
-        except MlflowException as error:
+        except (MlflowException, sqlite3.Error) as error:
+            if is_disk_full(error):
+                raise
             raise UsageError(
-                f"Cannot use the MLflow store in MLFLOW_TRACKING_URI: {error.message}\n"
+                f"Cannot use the MLflow store in MLFLOW_TRACKING_URI, {self.public_uri}: {error}\n"
                 "Start its server, or unset the variable to use a local store."
             ) from error
 
@@ -69,8 +77,8 @@ class Store:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             # Without a server, MLflow would put artifacts under the working directory.
-            local = None if self.is_server else (home() / "artifacts").as_uri()
-            artifacts = os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or local
+            in_home = None if self.is_server else (home() / "artifacts").as_uri()
+            artifacts = os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or in_home
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, tags)
         if experiment.lifecycle_stage == "deleted":
@@ -84,6 +92,14 @@ class Store:
         """The run that records what is stored in `folder`."""
         found = self.client.search_runs([experiment], f"tags.`fsl.id` = '{digest(str(folder))}'")
         return found[0] if found else None
+
+    def places_of_data(self, fingerprint: str) -> list[Location]:
+        if not fingerprint.isalnum():
+            return []
+        runs = self.client.search_runs([self.runs], f"params.`fingerprint.data` = '{fingerprint}'")
+        return [
+            *map(locate, {run.data.tags["fsl.data"] for run in runs if "fsl.data" in run.data.tags})
+        ]
 
     def find_or_create(
         self, experiment: str, folder: Location, name: str, tags: dict[str, str] | None = None

@@ -28,6 +28,13 @@ class Activity(Settings):
     total: int | None = None
 
 
+class Note(Settings):
+    """Something that the user should know."""
+
+    kind: Literal["note"] = "note"
+    text: str
+
+
 class StageStarted(Settings):
     kind: Literal["stage-started"] = "stage-started"
     stage: str
@@ -59,7 +66,7 @@ class Example(Settings):
     classes: list[ExampleClass]
 
 
-Event = Activity | StageStarted | StageFinished | Metrics | Example
+Event = Activity | Note | StageStarted | StageFinished | Metrics | Example
 
 
 class _Page(Record):
@@ -87,6 +94,9 @@ class EventWriter:
     def add(self, event: Event) -> None:
         """Keep the event for the next write."""
         self._pending.append(event)
+
+    def note(self, text: str) -> None:
+        self.send(Note(text=text))
 
     def send(self, *events: Event) -> None:
         """Write these, after those that were kept."""

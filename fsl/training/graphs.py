@@ -1,5 +1,6 @@
 """Steps replayed as CUDA graphs: few-shot batches are so small that launches dominate."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fsl.data.feed import Batch
+from fsl.errors import first_line
 
 Step = Callable[[Batch], Tensor]
 
@@ -54,8 +56,12 @@ def can_replay(first: Trace, second: Trace) -> bool:
 class Graphed:
     """A step that cannot be replayed, as a user's method might not be, goes on as it is."""
 
-    def __init__(self, step: Step, uncompiled: Step) -> None:
+    def __init__(
+        self, step: Step, uncompiled: Step, note: Callable[[str], None], settle: Callable[[], None]
+    ) -> None:
+        """`settle` returns once no other thread is using the GPU."""
         self._step, self._uncompiled, self._calls = step, uncompiled, 0
+        self._note, self._settle = note, settle
         self._traces: list[Trace] = []
         self._stream = torch.cuda.Stream()
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -68,20 +74,40 @@ class Graphed:
                 loss = self._watch(batch) if self._calls in _WATCHED_STEPS else self._step(batch)
             torch.cuda.current_stream().wait_stream(self._stream)
             return loss
-        if self._calls == _STEPS_BEFORE_CAPTURE + 1 and can_replay(*self._traces):
-            self._graph = torch.cuda.CUDAGraph()
-            self._inputs = batch.tensors()
-            # thread_local, because the next window may be loading onto the GPU meanwhile.
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._output = self._step(batch)
+        if self._calls == _STEPS_BEFORE_CAPTURE + 1 and (problem := self._capture(batch)):
+            self._note(f"Steps run without a CUDA graph, and so more slowly: {problem}.")
         if self._graph is None:
             return self._step(batch)
         for captured, new in zip(self._inputs, batch.tensors(), strict=True):
             captured.copy_(new)
         self._graph.replay()
         return self._output
+
+    def _capture(self, batch: Batch) -> str | None:
+        """Why it failed, if it did. A capture runs no kernel, so the weights are as they were."""
+        if not can_replay(*self._traces):
+            return "they differ from each other, or wait for the host"
+        # A call from another thread can spoil a capture, and so can freeing an earlier graph.
+        self._settle()
+        gc.collect()
+        graph, stream, was_collecting = (
+            torch.cuda.CUDAGraph(),
+            torch.cuda.current_stream(),
+            gc.isenabled(),
+        )
+        gc.disable()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._output = self._step(batch)
+        except RuntimeError as error:
+            # A capture that fails to end leaves its stream as the current one.
+            torch.cuda.set_stream(stream)
+            return f"the capture failed ({first_line(error)})"
+        finally:
+            if was_collecting:
+                gc.enable()
+        self._graph, self._inputs = graph, batch.tensors()
+        return None
 
     def _watch(self, batch: Batch) -> Tensor:
         self._traces.append(Trace(batch.items.device))

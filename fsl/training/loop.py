@@ -43,7 +43,15 @@ class Loop:
     def run(self) -> Progress:
         """Train from the checkpoint, if any, and leave the best validated weights in the model."""
         self._cpu_clock = time.process_time()
-        self._stepper = Stepper(self.objective, self.settings, self.hardware, self.team, self.gpu)
+        self._stepper = Stepper(
+            self.objective,
+            self.settings,
+            self.hardware,
+            self.team,
+            self.gpu,
+            self.events.note,
+            self.feed.settle,
+        )
         self._state = state = State(self.objective.model, self._stepper.optimizer)
         state.restore(self.checkpoint)
         if state.progress.step < self.settings.steps:

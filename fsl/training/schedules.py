@@ -3,8 +3,9 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
+from fsl.limits import Count, Steps
 from fsl.records import Settings
 
 _USUAL_DECAY = {"plateau": 0.9, "step": 0.1}
@@ -12,7 +13,7 @@ _Factor = Annotated[float, Field(gt=0, le=1)]
 
 
 class Optimisation(Settings):
-    steps: PositiveInt
+    steps: Steps
     optimizer: Literal["sgd", "adam", "muon"] = "sgd"
     lr: PositiveFloat
     momentum: float = Field(0.9, gt=0, lt=1)
@@ -36,11 +37,11 @@ class Optimisation(Settings):
     """The share of the steps in which the rate rises from zero."""
     milestones: tuple[float, ...] = (0.6, 0.85)
     """For `step`: the shares of the steps after which the rate falls."""
-    patience: PositiveInt = 7
+    patience: Count = 7
     """For `plateau`: the validation rounds without gain after which the rate falls."""
     decay: _Factor | tuple[_Factor, ...] | None = None
     """What a fall multiplies the rate by, or what each does. If unset, 0.1 or 0.9 by schedule."""
-    validations: PositiveInt = 5
+    validations: Count = 5
     """Rounds, evenly spaced. The last follows the last step."""
 
     @model_validator(mode="after")

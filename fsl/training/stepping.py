@@ -1,5 +1,6 @@
 """One optimiser step."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fsl.data.feed import Batch
 from fsl.hardware import Hardware
+from fsl.listener import LOG
 from fsl.records import Settings
 from fsl.team import Team
 from fsl.training.graphs import Graphed, Step
@@ -35,6 +37,8 @@ class Stepper:
         hardware: Hardware,
         team: Team,
         gpu: GpuSettings,
+        note: Callable[[str], None] = LOG.note,
+        settle: Callable[[], None] = lambda: None,
     ) -> None:
         self.optimizer = Optimizer(objective, settings, hardware)
         module: nn.Module = objective
@@ -50,7 +54,7 @@ class Stepper:
         if hardware.is_gpu and gpu.compile:
             self._run = partial(step, torch.compile(module, dynamic=False))
         if hardware.is_gpu and gpu.graph and team.size == 1:
-            self._run = Graphed(self._run, eager)
+            self._run = Graphed(self._run, eager, note, settle)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         """The batch's loss before the step. The next call may overwrite it."""

@@ -25,7 +25,9 @@ def test_pack(fsl, patterns_folder, patterns, tmp_path):
     status, out, _ = fsl("pack", patterns_folder, tmp_path / "packed", "--json")
     report = json.loads(out)
     assert (status, report["fingerprint"]) == (0, patterns.fingerprint)
-    assert report["splits"]["train"] == {"classes": 10, "images": 240, "shards": 1}
+    examples = ["train000", "train001", "train002"]
+    counts = {"classes": 10, "images": 240, "shards": 1}
+    assert report["splits"]["train"] == counts | {"examples": examples}
 
 
 def test_recipes(fsl):

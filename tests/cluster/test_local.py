@@ -80,7 +80,6 @@ def test_two_workers_are_interrupted_and_then_finish_the_same_run(patterns):
 
 def test_a_workers_error_reaches_the_user_and_fails_the_run(patterns_folder, tmp_path):
     data = pack_folder(patterns_folder, tmp_path / "packed", shard_images=48)
-    # Only the second worker reads it, while the first waits in a collective.
     flip_a_bit(tmp_path / "packed/val-00002.tar")
     process = start("--data", data.root, "--workers", 2)
     _, err = finish(process)

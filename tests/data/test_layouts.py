@@ -12,7 +12,7 @@ from PIL import Image
 
 from fsl.data.shards import read_shard
 from fsl.errors import UsageError
-from tests.helpers import Notes, pack_folder, write_classes
+from tests.helpers import Notes, pack_folder, write_classes, write_folders
 
 SPLITS = {"train": 4, "val": 2, "test": 2}
 
@@ -97,10 +97,10 @@ def test_ravis_csv(folders, source, pack, expected, form):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (b"a.png,x\n", "needs a header"),
+        (b"a,x\n", "names none of the images"),
         (b"filename,label\n", "lists no images"),
         (b"filename,label\n\na.png\n", "Line 3 of .*val.csv"),
-        (b"filename,label\ngone.png,x\n", "images/gone.png: No such file"),
+        (b"filename,label\ngone.png,x\n", "gone.png: No such file"),
         (b"filename,label\na\0.png,x\n", "null byte"),
         ("filename,label\né.png,x\n".encode("cp1252"), "not UTF-8"),
     ],
@@ -153,7 +153,7 @@ def test_class_lists(folders, source, pack, expected, tmp_path, form):
 def test_a_faulty_class_list(folders, source, pack, tmp_path, line, message):
     lists = write_lists(folders, source, tmp_path / "lists")
     for part in ("part 2", "part 4"):
-        write_classes(source / part, [2], prefix="twin")
+        write_folders(source / part, ["twin000"])
     (lists / "val.txt").write_text(line, encoding="utf-8")
     with pytest.raises(UsageError, match=message):
         pack(splits=lists)
@@ -202,6 +202,36 @@ def test_json_indexes(folders, source, pack, expected):
     assert pack().fingerprint == expected.fingerprint
 
 
+@pytest.mark.parametrize("prefix", ["/home/someone/birds/", "C:\\data\\", "./data/CUB/"])
+@pytest.mark.parametrize("form", ["chen", "easyfsl", "easyfsl-csv"])
+def test_indexes_from_another_machine(folders, source, pack, expected, form, prefix):
+    def elsewhere(*parts):
+        return prefix + prefix[-1].join(["images", *parts])
+
+    for split in SPLITS:
+        shutil.copytree(folders / split, source / "images", dirs_exist_ok=True)
+        own = files(folders, split)
+        names = sorted({file.parent.name for file in own})
+        if form == "easyfsl-csv":
+            rows = "".join(f"{file.parent.name},{file.name}\n" for file in own)
+            (source / f"{split}.csv").write_text(f"class_name,image_name\n{rows}", encoding="utf-8")
+            continue
+        index = {"class_names": names, "class_roots": [*map(elsewhere, names)]}
+        if form == "chen":
+            index = {"label_names": names, "image_names": [elsewhere(*f.parts[-2:]) for f in own]}
+            index["image_labels"] = [names.index(file.parent.name) for file in own]
+        (source / f"{split}.json").write_text(json.dumps(index))
+    assert pack().fingerprint == expected.fingerprint
+
+
+def test_a_missing_image_of_an_index_is_not_taken_from_another_class(folders, source, pack):
+    shutil.copytree(folders, source, dirs_exist_ok=True)
+    index = {"label_names": ["a"], "image_names": ["/far/gone/0.png"], "image_labels": [0]}
+    (source / "novel.json").write_text(json.dumps(index))
+    with pytest.raises(UsageError, match=r"/far/gone/0\.png"):
+        pack()
+
+
 def dump(value, file, protocol=2):
     file.write_bytes(pickle.dumps(value, protocol))
 
@@ -220,7 +250,7 @@ def test_arrays(folders, source, pack, expected, layout):
             dump(fields, source / f"CIFAR_FS_{split}.pickle", protocol=5)
             dump(fields, source / "CIFAR_FS_train_phase_val.pickle")
         elif layout == "npz":
-            np.savez(source / f"{split}_images.npz", images=images)
+            np.savez(source / f"{split}_images.npz", images=images[..., ::-1])
             dump({"labels": labels.tolist()}, source / f"{split}_labels.pkl")
         else:
             encoded = [np.frombuffer(file.read_bytes(), np.uint8)[:, None] for file in own]

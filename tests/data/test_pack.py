@@ -1,17 +1,22 @@
 import hashlib
+import io
 import json
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import webdataset
+from PIL import Image
 
+from fsl import api
+from fsl.data.images import to_pixels
 from fsl.data.shards import read_shard
 from fsl.errors import UsageError
 from fsl.records import digest
 from fsl.storage import locate
-from tests.helpers import Notes, flip_a_bit, make_job, pack_folder
+from tests.helpers import Notes, flip_a_bit, make_job, pack_folder, run_job, save
 
 
 @pytest.fixture
@@ -93,7 +98,7 @@ def test_the_fingerprint_is_the_hash_of_each_classes_checksums(patterns, pattern
 
 
 def test_all_cores_give_the_same_shards(source, tmp_path, patterns, monkeypatch):
-    monkeypatch.setattr("fsl.data.pack._BYTES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("fsl.data.preparing._BYTES_WORTH_PROCESSES", 0)
     monkeypatch.setattr("fsl.data.inventory._FILES_WORTH_PROCESSES", 0)
     monkeypatch.setattr("fsl.data.inventory._FILES_IN_A_TASK", 37)
     assert pack_folder(source, tmp_path / "packed", shard_images=48).manifest == patterns.manifest
@@ -132,3 +137,31 @@ def test_a_cut_altered_or_missing_shard_is_an_error_that_names_it(source, tmp_pa
             read_shard(split, shard)
         with pytest.raises(UsageError, match=shard.file):
             split.check_present()
+
+
+def test_skipping_every_image_leaves_no_data_set(tmp_path):
+    for name in "abcdef":
+        (tmp_path / f"source/{name}").mkdir(parents=True)
+        (tmp_path / f"source/{name}/0.jpg").write_text(f"version https://git-lfs.invalid {name}")
+    with pytest.raises(UsageError, match="no labelled image that can be read"):
+        pack_folder(tmp_path / "source", tmp_path / "packed", skip_bad=True)
+    assert not list(tmp_path.glob("packed/*"))
+
+
+def test_deep_images_share_one_range_which_the_model_then_keeps(tmp_path):
+    generator, source = np.random.default_rng(0), tmp_path / "source"
+    for top, name in zip([4095, 1000] * 3, "abcdef", strict=True):
+        for number in range(3):
+            values = generator.integers(0, top, (16, 16), np.uint16)
+            save(source / f"{name}/{number}.png", Image.fromarray(values))
+    job, _ = run_job(dataset := pack_folder(source, tmp_path / "packed"), {"way": 2})
+    predictor = api.load(job.run.model.uri, source)
+    for split in job.splits.values():
+        for sample in read_shard(split, split.shards[0]):
+            file = source / sample.file
+            expected = np.asarray(Image.open(file)) // 16
+            assert (np.asarray(Image.open(io.BytesIO(sample.image))) == expected).all()
+            assert (
+                to_pixels(file.read_bytes(), 16, predictor.preprocessing)[..., 0] == expected
+            ).all()
+    assert dataset.manifest.ranges == {"integer": (0, 4096)}

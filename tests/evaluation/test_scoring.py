@@ -4,12 +4,11 @@ import torch
 
 from fsl.data.episodes import ABSENT, Sampler
 from fsl.data.pool import Pool
-from fsl.evaluation.scoring import Protocol, score_features
+from fsl.evaluation.scoring import Protocol, answer
 from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNetSettings
-from fsl.reports import Score
 from fsl.team import Team
 
 
@@ -21,7 +20,7 @@ def test_accuracies_equal_a_loop_over_episodes_and_queries():
     settings = ProtoNetSettings(distance="euclidean")
     model = build(settings, Dimensions(image_size=16, way=4, base_classes=2))
     pool = Pool(torch.from_numpy(features)[:, None, None], labels)
-    fast = score_features(model, pool, protocol, Hardware.detect(), Team())
+    fast = answer(model, pool, protocol, Hardware.detect(), Team())
 
     episodes = Sampler(labels, protocol.shape).draw(np.random.default_rng(0), 40).episodes(2)
     slow = []
@@ -33,11 +32,6 @@ def test_accuracies_equal_a_loop_over_episodes_and_queries():
             if truth != ABSENT
         ]
         slow.append(np.mean(right))
-    np.testing.assert_allclose(fast, slow)
-    assert 0.4 < fast.mean() < 0.95
-
-
-def test_the_interval():
-    score = Score.of(np.array([0.2, 0.4, 0.6, 0.8]))
-    assert (score.accuracy, score.episodes) == (pytest.approx(0.5), 4)
-    assert score.ci95 == pytest.approx(0.25303, abs=1e-5)
+    score = fast.score()
+    assert 0.4 < score.accuracy == pytest.approx(np.mean(slow)) and score.accuracy < 0.95
+    assert score.episode_ci95 == pytest.approx(1.96 * np.std(slow, ddof=1) / 40**0.5)

@@ -17,7 +17,8 @@ LIVES = 'echo $$ >>"$FOLDER/pids"; exec sleep 60'
 
 
 def submit(folder, *, fsl, srun=LIVES, head=LIVES):
-    ray = f'touch "$0.$1"; case $1 in start) {head};; health-check) test -e "$FOLDER/pids";; esac'
+    cases = f'start) {head};; health-check) test -e "$FOLDER/pids";;'
+    ray = f'echo "$@" >"$0.$1"; case $1 in {cases} esac'
     for name, body in {"ray": ray, "srun": srun, "fsl": fsl}.items():
         write_program(folder, name, body)
     command = "infra/slurm.sh", "train", "two words"
@@ -33,7 +34,8 @@ def test_the_job_ends_as_its_command_does(tmp_path, monkeypatch, status):
     result = submit(tmp_path, fsl=f'printf "%s\\n" "$@" "$RAY_ADDRESS" "$FSL_NODES"; exit {status}')
     *arguments, address, nodes = result.stdout.splitlines()
     assert (result.returncode, arguments) == (status, ["train", "two words"])
-    assert address == "127.0.0.1:20014"
+    assert address == "127.0.0.1:20021"
+    assert "--ray-client-server-port=20023" in (tmp_path / "ray.start").read_text()
     monkeypatch.setenv("FSL_NODES", nodes)
     assert declared_capacity(address).nodes == [Nodes(count=3, cpus=8, gpus=2)]
 

@@ -9,7 +9,7 @@ import torch
 
 from fsl.data.augment import to_images
 from fsl.data.episodes import EpisodeShape, Sampler
-from fsl.data.images import to_pixels
+from fsl.data.images import Preprocessing, to_pixels
 from fsl.data.pool import load_pool
 from fsl.errors import UsageError
 from fsl.evaluation.scoring import Protocol, evaluate
@@ -139,7 +139,9 @@ def test_prediction_is_one_episode_of_evaluation(predictor, glyph_folder):
 
 
 def images_of(files):
-    return to_images(torch.from_numpy(np.stack([to_pixels(f.read_bytes(), 32) for f in files])))
+    return to_images(
+        torch.from_numpy(np.stack([to_pixels(f.read_bytes(), 32, Preprocessing()) for f in files]))
+    )
 
 
 def test_onnx_runtime_gives_the_same_scores(predictor, glyph_folder, tmp_path):
@@ -161,6 +163,6 @@ def test_damaged_weights_and_newer_formats_are_refused(trained, tmp_path):
     with pytest.raises(UsageError, match=WEIGHTS):
         load_model(locate(tmp_path))
     card = json.loads((tmp_path / CARD).read_text())
-    (tmp_path / CARD).write_text(json.dumps(card | {"format_version": 2}))
+    (tmp_path / CARD).write_text(json.dumps(card | {"format_version": 99}))
     with pytest.raises(UsageError, match="newer fsl"):
         load_model(locate(tmp_path))

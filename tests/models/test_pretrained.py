@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 from fsl import api
 from fsl.data.frozen import FeatureCache
@@ -15,8 +16,9 @@ from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import load_model
 from fsl.pipeline.job import work
 from fsl.pipeline.resolving import resolve
+from fsl.predicting.predictor import Predictor
 from fsl.storage import locate
-from tests.helpers import make_job, run_job
+from tests.helpers import make_job, run_job, save
 
 VIT, RESNET = "timm/test_vit.r160_in1k", "timm/test_resnet.r160_in1k"
 SHORT = {"episodic.steps": 3, "episodic.validations": 1, "image_size": 64, "test.episodes": 20}
@@ -45,10 +47,55 @@ def test_other_kinds_of_network(name, shape):
     assert Backbone(f"timm/{name}", 64, 64).map_shape == shape
 
 
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("halonet26t", 256), ("botnet26t_256", 256), ("vit_small_patch14_dinov2.lvd142m", 224)],
+)
+def test_a_network_gets_the_size_that_its_publisher_meant(name, size):
+    assert resolve("protonet", {"model.backbone": f"timm/{name}"}).recipe.image_size == size
+    with torch.device("meta"):
+        assert Backbone(f"timm/{name}", 64, size).map_shape[1] > 1
+
+
+def test_clip_has_its_activation_and_dinov3_its_class_token():
+    def network(name, **options):
+        with torch.device("meta"):
+            return TimmMaps(f"timm/{name}", 224, **options).network
+
+    def activation(name, **options):
+        return type(network(name, **options).blocks[0].mlp.act).__name__
+
+    assert activation("vit_base_patch32_clip_224.openai") == "QuickGELU"
+    assert activation("vit_base_patch32_clip_224.openai_ft_in1k") == "GELU"
+    assert activation("vit_base_patch32_clip_224.openai", as_published=False) == "GELU"
+    assert network("vit_small_patch16_dinov3.lvd1689m").global_pool == "token"
+    assert network("vit_small_patch16_dinov3.lvd1689m", as_published=False).global_pool == "avg"
+
+
+def test_a_support_keeps_the_framing_that_it_was_made_with(published, home, tmp_path):
+    for name in ("red", "blue"):
+        wide = Image.new("RGB", (300, 100), "grey")
+        wide.paste(name, (0, 0, 90, 100))
+        save(tmp_path / f"support/{name}/0.png", wide)
+    images = sorted(tmp_path.glob("support/*/*"))
+    first = Predictor(pretrained_model(RESNET, locate(home), first_format=True))
+    first.add_support(tmp_path / "support").save_support(tmp_path / "saved")
+    # The centre squares are all grey.
+    assert api.load(RESNET, tmp_path / "saved").probabilities(images).tolist() == [[0.5] * 2] * 2
+    assert (
+        api.load(RESNET, [tmp_path / "support", tmp_path / "saved"]).preprocessing.framing
+        == "centre"
+    )
+    whole = api.load(RESNET, tmp_path / "support")
+    assert [answer.label for answer in whole.predict(images)] == ["blue", "red"]
+    with pytest.raises(UsageError, match="Give it first"):
+        whole.add_support(tmp_path / "saved")
+
+
 def test_a_shipped_recipe_suits_itself_and_keeps_what_was_asked():
     request = resolve("protonet", {"model.backbone": VIT})
     recipe, (stage,) = request.recipe, request.recipe.stages.values()
-    assert (recipe.image_size, recipe.model.features) == (224, "pooled")
+    assert (recipe.image_size, recipe.model.features) == (160, "pooled")
     assert stage.lr * stage.backbone_rate == pytest.approx(1e-5)
     assert recipe.start_of("episodic") == VIT and "Skipped the stage pretrain" in request.notes[0]
     asked = {"image_size": 96, "pretrain.steps": 5, "episodic.lr": 0.02}
@@ -108,7 +155,9 @@ def test_predicts_and_exports_without_training(published, patterns_folder, tmp_p
     files = sorted(patterns_folder.glob("test/*/0.png"))
     assert [answer.label for answer in predictor.predict(files)] == [f.parent.name for f in files]
     predictor.export(tmp_path / "vit.onnx")
-    images = np.stack([to_pixels(file.read_bytes(), 224) for file in files]).transpose(0, 3, 1, 2)
+    images = np.stack(
+        [to_pixels(file.read_bytes(), 160, predictor.preprocessing) for file in files]
+    ).transpose(0, 3, 1, 2)
     session = onnxruntime.InferenceSession(tmp_path / "vit.onnx")
     probabilities, _ = session.run(None, {"images": images.astype(np.float32) / 255})
     np.testing.assert_allclose(probabilities, predictor.probabilities(files), atol=2e-4)

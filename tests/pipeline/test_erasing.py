@@ -227,8 +227,8 @@ def test_copies_need_an_erase_stage_and_erasing_a_classifier(patterns):
         make_job(patterns, ERASING | {"erase.start": str(protonet.run.model)})
 
 
-def test_a_damaged_shard_of_copies_is_an_error_that_names_it(patterns):
+def test_a_damaged_shard_of_copies_is_erased_again(patterns):
     split = erased_split(run_job(patterns, ERASING)[0], 3)
     flip_a_bit(split.root / split.shards[1].file)
-    with pytest.raises(UsageError, match=f"{split.shards[1].file} is damaged.*--fresh"):
-        run_job(patterns, ERASING | {"episodic.lr": 0.002})
+    job, result = run_job(patterns, ERASING | {"episodic.lr": 0.002})
+    assert result.reused == ["pretrain"] and erased_split(job, 3).checksums == split.checksums

@@ -78,6 +78,8 @@ def test_erase_keys_add_the_stages_that_they_need():
         (["protonet", "episodic.lr=.nan"], "episodic.lr"),
         (["protonet", "episodic.lr=yes"], "episodic: lr cannot be true or false"),
         (["protonet", "way=1"], "way: .* 2"),
+        (["protonet", "episodic.way=1"], "episodic.way: .* 2"),
+        (["protonet", "model.width=1"], "width: .* 2"),
         (["protonet", "way"], "KEY=VALUE"),
         (["protonet", "model.method.x=1"], "no keys of its own"),
         (["protonet", "pretrain.start=episodic"], "does not precede"),

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import distributed
 
 from fsl.data.feed import Feed
 from fsl.data.pool import load_pool
+from fsl.erasing.copies import Eraser
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
@@ -31,6 +33,7 @@ from tests.helpers import (
     work_until,
 )
 
+LAG = 3
 NAMES = list(SMALL_MODELS)
 CPU = Hardware(torch.device("cpu"), torch.float32)
 PROTOCOL = Protocol(way=3, shot=1, queries=5, episodes=31)
@@ -64,7 +67,20 @@ def worker(folder, rank):
         return fields
 
     Workshop.fit = fit
+    # One worker erases for longer than a collective may wait.
+    erase, gather, waits = Eraser.shard, Team.gather, []
+
+    def timed_gather(self, value):
+        started = time.monotonic()
+        values = gather(self, value)
+        if isinstance(value, list):
+            waits.append(time.monotonic() - started)
+        return values
+
+    Eraser.shard = lambda *arguments: time.sleep(LAG * rank) or erase(*arguments)
+    Team.gather = timed_gather
     job_module.work(jobs["erasing"])
+    seen["waits"] = torch.tensor(waits)
     seen["inpainter"], seen["erasing"] = states[-2:]
     job_module.work(jobs["alone"])
     seen["alone"] = states[-1]
@@ -74,7 +90,7 @@ def worker(folder, rank):
     one_shard = jobs["alone"].splits["test"].sample(1, 3, 1)
     for key, split in {"all": jobs["alone"].splits["test"], "one": one_shard}.items():
         model = load_model(jobs["alone"].run.model)
-        seen[key] = torch.from_numpy(evaluate(model, split, PROTOCOL, CPU, team))
+        seen[key] = evaluate(model, split, PROTOCOL, CPU, team).slots
     torch.save(seen, f"{folder}/rank{rank}")
     distributed.destroy_process_group()
 
@@ -134,6 +150,11 @@ def test_two_workers_erase_every_shard_between_them(group):
     assert torch.equal(pool.items, originals.items) and (pool.labels == originals.labels).all()
 
 
+def test_a_worker_that_has_erased_its_share_waits_outside_any_collective(group):
+    (wait,) = group[1][0]["waits"]
+    assert wait < LAG
+
+
 def test_two_workers_resume_to_the_same_weights(group):
     _, (first, _) = group
     torch.testing.assert_close(first["stopped"], first["alone"], rtol=0, atol=0)
@@ -144,7 +165,7 @@ def test_two_workers_score_the_episodes_of_one_process_even_from_one_shard(group
     model, split = load_model(jobs["alone"].run.model), jobs["alone"].splits["test"]
     assert len(split.sample(1, 3, 1).shards) == 1
     for key, part in {"all": split, "one": split.sample(1, 3, 1)}.items():
-        expected = evaluate(model, part, PROTOCOL, CPU, Team()).tolist()
+        expected = evaluate(model, part, PROTOCOL, CPU, Team()).slots.tolist()
         assert ranks[0][key].tolist() == ranks[1][key].tolist() == expected
 
 

@@ -1,5 +1,10 @@
 """What a CUDA graph asks of a step, checked on any device."""
 
+import gc
+import weakref
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -8,7 +13,7 @@ from fsl.pipeline.model_stage import ModelTraining
 from fsl.pipeline.workshop import Workshop
 from fsl.team import Team
 from fsl.training.events import EventWriter
-from fsl.training.graphs import Trace, can_replay
+from fsl.training.graphs import Graphed, Trace, can_replay
 from fsl.training.stepping import GpuSettings, Stepper
 from tests.helpers import SMALL_MODELS, make_job
 
@@ -59,3 +64,46 @@ def test_a_step_that_python_or_the_host_steers_is_not_replayed(step):
 def test_other_values_can_be_replayed_and_other_shapes_cannot():
     assert can_replay(*traces(torch.exp, [torch.ones(3), torch.zeros(3)]))
     assert not can_replay(*traces(torch.exp, [torch.ones(3), torch.ones(4)]))
+
+
+class FakeCuda:
+    """Stands in for the streams and graphs that this machine may lack. Its captures fail."""
+
+    def __init__(self, monkeypatch):
+        self.events = []
+        stream = SimpleNamespace(wait_stream=lambda _: None)
+        for name in ("Stream", "current_stream", "CUDAGraph"):
+            monkeypatch.setattr(torch.cuda, name, lambda: stream)
+        monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+        monkeypatch.setattr(torch.cuda, "set_stream", lambda _: self.events.append("restored"))
+        monkeypatch.setattr(torch.cuda, "graph", self.graph)
+
+    def graph(self, *_, **__):
+        self.events.append(f"capture, collecting: {gc.isenabled()}")
+        raise RuntimeError("operation failed due to a previous error during capture\nMore.")
+
+
+def test_a_failed_capture_goes_on_without_a_graph_and_says_so(monkeypatch):
+    cuda, notes = FakeCuda(monkeypatch), []
+
+    def step(batch):
+        return batch.items * 2
+
+    graphed = Graphed(step, step, notes.append, lambda: cuda.events.append("settled"))
+    losses = [graphed(SimpleNamespace(items=torch.tensor(n))).item() for n in range(8)]
+    assert losses == [2 * n for n in range(8)]
+    assert cuda.events == ["settled", "capture, collecting: False", "restored"] and gc.isenabled()
+    assert len(notes) == 1 and notes[0].endswith("previous error during capture).")
+
+
+def test_a_stepper_is_freed_without_the_garbage_collector(patterns):
+    job, hardware = make_job(patterns), Hardware.detect()
+    shop = Workshop(
+        job.recipe, job.splits["train"], job.splits["val"], hardware, Team(), EventWriter(None)
+    )
+    objective, _ = ModelTraining(shop, "episodic").prepare()
+    arguments = objective, job.recipe.stages["episodic"], hardware, Team(), GpuSettings()
+    # The first optimiser's imports keep its frames.
+    Stepper(*arguments)
+    reference = weakref.ref(Stepper(*arguments))
+    assert reference() is None

@@ -60,6 +60,9 @@ def _images_and_classes(file: Path, split: str) -> tuple[Sequence[Any], dict[str
     if file.stem.lower().endswith(("_images", "_images_png")):
         fields = _unpickle(file.with_name(f"{file.name.partition('_')[0]}_labels.pkl"))
         images = np.load(file)["images"] if file.suffix == ".npz" else _unpickle(file)
+        if file.suffix == ".npz" and images.ndim == 4:
+            # tieredImageNet's were written from OpenCV: blue, green, red.
+            images = images[..., ::-1]
     else:
         fields = _unpickle(file)
         if "class_dict" in fields:

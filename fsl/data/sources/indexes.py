@@ -1,4 +1,4 @@
-"""Data sets that come with an index of their files: CUB-200-2011, and Chen et al.'s JSON."""
+"""Data sets that come with an index of their files: CUB's, Chen et al.'s and easyfsl's."""
 
 import json
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fsl.data.images import Edit
 from fsl.data.sources.pictures import Picture, Source, read_lines, split_files
+from fsl.data.sources.walking import Finder
 from fsl.errors import UsageError
 
 _CUB_SPLITS = ("train", "val", "train", "test")
@@ -36,22 +37,29 @@ def read_cub(folder: Path, source: Source, crop: bool) -> Iterator[Picture]:
 
 
 def read_json(folder: Path, source: Source) -> Iterator[Picture] | None:
-    files = split_files(folder, r"(.+)\.json")
+    places = (folder, folder / "split", folder / "splits")
+    files = next(filter(None, (split_files(place, r"(.+)\.json") for place in places)), {})
     # Annotations of other kinds are called train.json too.
-    if not any(b'"image_names"' in file.read_bytes() for file in files.values()):
+    texts = (file.read_bytes() for file in files.values())
+    if not any(b'"image_names"' in text or b'"class_roots"' in text for text in texts):
         return None
-    here = folder.relative_to(source.root)
-    return (p for split, file in files.items() for p in _json_pictures(split, file, here))
+    finder = Finder(source.root)
+    return (p for split, file in files.items() for p in _json_pictures(split, file, finder))
 
 
-def _json_pictures(split: str, file: Path, here: Path) -> Iterator[Picture]:
+def _json_pictures(split: str, file: Path, finder: Finder) -> Iterator[Picture]:
     try:
         index = json.loads(file.read_bytes())
-        names = dict(enumerate(index["label_names"]))
+        if "class_roots" in index:
+            for name, root in zip(index["class_names"], index["class_roots"], strict=True):
+                images = finder.folder(root, file, split)
+                yield from (Picture(split, str(name), image) for image in images)
+            return
+        names = dict(enumerate(map(str, index["label_names"])))
         for image, label in zip(index["image_names"], index["image_labels"], strict=True):
-            yield Picture(split, str(names[label]), (here / image).as_posix())
+            yield Picture(split, names[label], finder.file(image, file, names[label], split))
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(
-            f"{file} needs label_names, and image_names with as many image_labels, which index "
-            f"label_names. {type(error).__name__}: {error}"
+            f"{file} needs class_names with as many class_roots; or label_names, and image_names "
+            f"with as many image_labels, which index label_names. {type(error).__name__}: {error}"
         ) from error

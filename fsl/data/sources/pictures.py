@@ -10,15 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsl.data.images import Edit
+from fsl.data.sources.names import is_hidden, split_named
 from fsl.errors import UsageError
-
-SPLITS = ("train", "val", "test")
-
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "base"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "novel"), "test"),
-}
 
 Content = bytes | NDArray[np.uint8]
 
@@ -41,14 +34,8 @@ class Source:
     pictures: Iterator[Picture] = field(default_factory=lambda: iter(()))
     held: list[Content] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def split_named(name: str) -> str | None:
-    return _SPLIT_NAMES.get(re.sub(r"^meta[-_ ]?", "", name.lower()))
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    has_families: bool = True
+    """Whether nested classes of one folder might be one thing, and so share a split."""
 
 
 def split_files(folder: Path, pattern: str) -> dict[str, Path]:

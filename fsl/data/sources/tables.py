@@ -1,113 +1,207 @@
-"""Ravi and Larochelle's CSV files, and lists of each split's classes."""
+"""One table of images and their labels, whatever its separator and its columns are called."""
 
 import csv
-import os
+import itertools
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from fsl.data.images import Edit
-from fsl.data.sources.folders import is_image
-from fsl.data.sources.pictures import Picture, Source, read_lines, split_files
+from fsl.data.sources.names import is_image, split_named
+from fsl.data.sources.pictures import read_lines
 from fsl.errors import UsageError, some
 
-_SEPARATORS = ",;\t"
-_FILE, _LABELS = "filename", ("label", "class")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+SEPARATORS = ",;\t"
+
+_FILE = re.compile(r"(file|image|img)(name|path|id)?s?|path")
+# The names of the first kind leave no doubt, whatever else the table has.
+_LABELS = (r"labels?|class(name)?", r"(label|class|category)(name|id)?|species|breed|target")
+_NO_LABEL = ("", "-1", "N/A", "#N/A", "NA", "NaN", "NULL", "null")
+_LINES_BEFORE_ROWS, _ROWS_SAMPLED = 20, 200
 
 
-def read_ravi(folder: Path, source: Source) -> Iterator[Picture] | None:
-    """Beside class folders, the CSV files only repeat what those say, and are not read."""
-    places = (folder, folder / "split", folder / "splits")
-    tables = next(filter(None, (split_files(place, r"(.+)\.csv") for place in places)), None)
-    if not tables:
-        return None
-    images = folder / "images"
-    if not images.is_dir():
-        if not any(is_image(entry.name) for entry in os.scandir(folder)):
-            return None
-        images = folder
-    prefix = "".join(f"{part}/" for part in images.relative_to(source.root).parts)
-    return (
-        Picture(split, label, prefix + file)
-        for split, table in tables.items()
-        for file, label in _rows(table)
-    )
+class Row(NamedTuple):
+    file: str
+    label: str | None
+    split: str | None
 
 
-def _header(lines: list[str]) -> tuple[int, str, list[int]] | None:
-    """Its line, its separator, and the columns of the file and the label."""
-    for number, line in enumerate(lines[:20]):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-            if _FILE in names and (labels := [name for name in _LABELS if name in names]):
-                return number, separator, [names.index(_FILE), names.index(labels[0])]
-    return None
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str] | None
+    rows: dict[int, list[str]]
+    """By the number of their line."""
+    file_column: int
 
+    @classmethod
+    def read(cls, path: Path, is_known: Callable[[str], bool] = is_image) -> "Table | None":
+        """None if it lists no images. `is_known` says whether a cell, such as an id, names one."""
+        is_text = path.suffix.lower() == ".txt"
 
-def _rows(table: Path) -> Iterator[tuple[str, str]]:
-    lines = read_lines(table)
-    if not (header := _header(lines)):
-        raise UsageError(f"{table} needs a header with the columns filename and label.")
-    start, separator, columns = header
-    count = 0
-    for number, line in enumerate(lines[start + 1 :], start + 2):
-        # Line by line, or one stray quotation mark would swallow the rest.
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        if not "".join(cells).strip() or line == lines[start]:
-            continue
-        file, label = (cells[column].strip() if column < len(cells) else "" for column in columns)
-        if not (file and label):
-            raise UsageError(f"Line {number} of {table} lacks a file name or a label: {line}")
-        count += 1
-        yield file, label
-    if not count:
-        raise UsageError(f"{table} lists no images.")
+        def is_file(cell: str) -> bool:
+            return is_image(re.split(r"[\\/]", cell)[-1]) or (not is_text and is_known(cell))
 
+        lines = read_lines(path)
+        if path.suffix.lower() == ".jsonl":
+            header, rows = _json_lines(path, lines)
+        else:
+            header, rows = _delimited(lines, is_file, SEPARATORS + " " * is_text)
+        sample = list(itertools.islice(rows.values(), _ROWS_SAMPLED))
+        # A label such as 3 may name a file too, but few of them differ.
+        columns = itertools.zip_longest(*sample, fillvalue="")
+        counts = [len(set(filter(is_file, column))) for column in columns]
+        named = [n for n, name in enumerate(header or ()) if _FILE.fullmatch(_plain(name))]
+        if not any(counts):
+            return cls(path, header, rows, named[0]) if named else None
+        best = max(range(len(counts)), key=lambda n: (counts[n], n in named))
+        return cls(path, header, rows, best)
 
-def split_by_lists(pictures: Iterator[Picture], folder: Path, source: Source) -> Iterator[Picture]:
-    """A line names a class by the end of its path. With `/rot090`, it is that class turned."""
-    lists = split_files(folder, r"(.+)\.(?:txt|csv)")
-    if not lists:
-        raise UsageError(f"{folder} is not a folder with train.txt, val.txt and test.txt.")
-    lines: dict[str, str] = {}
-    wanted: dict[str, list[tuple[str, str, int]]] = {}
-    for split, file in lists.items():
-        for line in _class_lines(file):
-            if lines.setdefault(line, split) != split:
-                raise UsageError(f"{line} is listed for both {lines[line]} and {split}.")
-            # A comma may be part of the name, or begin a further column.
-            for name in {line, re.split(f"[{_SEPARATORS}]", line)[0].strip(' "')}:
-                turned = re.fullmatch(r"(.+)/rot(000|090|180|270)", name)
-                path, degrees = (turned[1], int(turned[2])) if turned else (name, 0)
-                wanted.setdefault(path, []).append((line, name, degrees))
-    matched: dict[str, str] = {}
-    unlisted = set()
-    for picture in pictures:
-        parts = picture.label.split("/")
-        ends = ("/".join(parts[start:]) for start in range(len(parts)))
-        listed = next((wanted[end] for end in ends if end in wanted), [])
-        if not listed:
-            unlisted.add(picture.label)
-        for line, name, degrees in listed:
-            if matched.setdefault(line, picture.label) != picture.label:
+    @property
+    def files(self) -> Iterator[str]:
+        return filter(None, self._column(self.file_column))
+
+    def named_labels(self, choice: str | None) -> list[int]:
+        """The columns whose names say that they hold the labels."""
+        names = {n: _plain(self._name(n)) for n in self._others()}
+        patterns = [re.escape(_plain(choice))] if choice else _LABELS
+        found = ([n for n in names if re.fullmatch(pattern, names[n])] for pattern in patterns)
+        return next(filter(None, found), [])
+
+    def is_one_hot(self) -> bool:
+        """As Roboflow's: a column for each class, with a 1 in the image's own."""
+        columns = [list(self._column(n)) for n in self._others()]
+        if self.header is None or len(columns) < 2 or not self.rows:
+            return False
+        return all(re.fullmatch(r"[01](\.0*)?|", cell) for column in columns for cell in {*column})
+
+    @property
+    def other_names(self) -> set[str]:
+        """Of the columns that could hold labels."""
+        return {self._name(n) for n in self._others()}
+
+    def labelled(self, choice: str | None) -> Iterator[Row]:
+        if not self.rows:
+            raise UsageError(f"{self.path} lists no images.")
+        is_one_hot = not choice and self.is_one_hot()
+        columns = self._others() if is_one_hot else [self._label_column(choice)]
+        of_splits = self._split_columns()
+        for number, cells in self.rows.items():
+            if len(cells) <= max(self.file_column, *columns) or not cells[self.file_column]:
                 raise UsageError(
-                    f"{line} could be {matched[line]} or {picture.label}. List its whole path."
+                    f"Line {number} of {self.path} lacks a file name or a label: {', '.join(cells)}"
                 )
-            edit = Edit(picture.edit.box, degrees)
-            yield picture._replace(split=lines[line], label=name, edit=edit)
-    if missing := [line for line in lines if line not in matched]:
-        raise UsageError(f"{source.root} lacks {len(missing)} listed class(es): {some(missing)}.")
-    if unlisted:
-        source.notes.append(
-            f"Passed over {len(unlisted)} unlisted class(es): {some(sorted(unlisted))}."
+            if is_one_hot:
+                names = [self._name(n) for n in columns if cells[n].startswith("1")]
+                label = names[0] if len(names) == 1 and names != ["Unlabeled"] else ""
+            else:
+                # pandas writes whole numbers so, once a label is missing.
+                label = re.sub(r"^(-?\d+)\.0$", r"\1", cells[columns[0]])
+            split = split_named(cells[of_splits[0]]) if of_splits else None
+            yield Row(cells[self.file_column], None if label in _NO_LABEL else label, split)
+
+    def _label_column(self, choice: str | None) -> int:
+        others, found = self._others(), self.named_labels(choice)
+        if not (found or choice):
+            # Without a header, numbers are boxes. A column in which every row differs is an id.
+            words = [n for n in others if not all(map(_is_number, self._column(n)))]
+            found = words if words and self.header is None else others
+            found = [n for n in found if len({*self._column(n)}) < len(self.rows)] or found
+        if len(found) == 1:
+            return found[0]
+        names = some([self._name(n) for n in found or others], 20)
+        problem = (
+            f"has no column {choice}" if choice else "has several columns that could be the label"
+        )
+        raise UsageError(
+            f"{self.path} {problem}. Choose from: {names}.\n"
+            "fsl pack SOURCE DEST --label-column NAME"
         )
 
+    def _name(self, column: int) -> str:
+        return self.header[column] if self.header else str(column + 1)
 
-def _class_lines(file: Path) -> list[str]:
-    lines = read_lines(file)
-    names = (label for _, label in _rows(file)) if _header(lines) else map(str.strip, lines)
-    found = list(dict.fromkeys(name for name in names if name.strip(f'{_SEPARATORS} "')))
-    if not found:
-        raise UsageError(f"{file} lists no classes.")
-    return found
+    def _column(self, column: int) -> Iterator[str]:
+        return (cells[column] if column < len(cells) else "" for cells in self.rows.values())
+
+    def _columns(self) -> list[int]:
+        """Without the nameless one in which pandas numbers the rows."""
+        count = len(self.header or next(iter(self.rows.values())))
+        return [n for n in range(count) if self._name(n) and n != self.file_column]
+
+    def _split_columns(self) -> list[int]:
+        return [n for n in self._columns() if self.rows and all(map(split_named, self._column(n)))]
+
+    def _others(self) -> list[int]:
+        of_splits = self._split_columns()
+        return [n for n in self._columns() if n not in of_splits]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"-?[\d.]+", cell) is not None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    # Line by line, or one stray quotation mark would swallow the rest.
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        cells = [line]
+    return [cell.strip() for cell in cells]
+
+
+def _delimited(
+    lines: list[str], is_file: Callable[[str], bool], separators: str
+) -> tuple[list[str] | None, dict[int, list[str]]]:
+    """Title rows are passed over, and so are blank rows and a header that comes again."""
+    top = lines[: 2 * _LINES_BEFORE_ROWS]
+
+    def rows_in(separator: str) -> tuple[int, int]:
+        rows = [cells for line in top if len(cells := _cells(line, separator)) > 1]
+        return sum(any(map(is_file, cells)) for cells in rows), len(rows)
+
+    separator = max(separators, key=rows_in)
+    above, fewest = [], 2 if rows_in(separator)[1] else 1
+    for number, line in enumerate(top[:_LINES_BEFORE_ROWS]):
+        cells = _cells(line, separator)
+        names = [_plain(cell) for cell in cells]
+        if sum(map(bool, cells)) < fewest:
+            continue
+        is_named = any(re.fullmatch("|".join([_FILE.pattern, *_LABELS]), name) for name in names)
+        if any(is_image(cell) if is_named else is_file(cell) for cell in cells):
+            break
+        above.append((is_named, number))
+    else:
+        if not any(is_named for is_named, _ in above):
+            return None, {}
+    # The first that has a familiar name, and otherwise the one just above the rows.
+    familiar = [line for is_named, line in above if is_named]
+    start = familiar[0] if familiar else above[-1][1] if above else None
+    header = None if start is None else _cells(lines[start], separator)
+    first = number if start is None else start + 1
+    parsed = enumerate((_cells(line, separator) for line in lines[first:]), first + 1)
+    return header, {line: cells for line, cells in parsed if any(cells) and cells != header}
+
+
+def _json_lines(path: Path, lines: list[str]) -> tuple[list[str] | None, dict[int, list[str]]]:
+    def text(value: object) -> str:
+        if isinstance(value, list):
+            return text(value[0]) if len(value) == 1 else ""
+        return "" if value is None else str(value).strip()
+
+    records = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                records[number] = {key: text(value) for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError) as error:
+            raise UsageError(f"Line {number} of {path} is not a JSON object: {line}") from error
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    return header, {n: [record.get(key, "") for key in header] for n, record in records.items()}

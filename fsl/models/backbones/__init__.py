@@ -29,11 +29,11 @@ class Backbone(nn.Module):
     map_shape: torch.Size
     layers: nn.Sequential
 
-    def __init__(self, name: str, width: int, image_size: int) -> None:
+    def __init__(self, name: str, width: int, image_size: int, as_published: bool = True) -> None:
         super().__init__()
         if is_timm(name):
             mean, deviation = configuration(name).mean, configuration(name).std
-            self.layers = nn.Sequential(TimmMaps(name, image_size))
+            self.layers = nn.Sequential(TimmMaps(name, image_size, as_published))
         else:
             mean, deviation, self.layers = _MEAN, _DEVIATION, BACKBONES[name](width)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))

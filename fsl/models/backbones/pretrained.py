@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from fsl.errors import UsageError, suggest
 from fsl.models.linear import Linear
 
 PREFIX = "timm/"
-IMAGE_SIZE = 224
+USUAL_SIZE = 224
 
 # As Conv-4 has. The heads' cost grows with the positions, and a frozen pool's size too.
 _LARGEST_MAP = 5
@@ -42,6 +43,18 @@ def configuration(name: str) -> Any:
     return found
 
 
+def native_size(name: str) -> int:
+    """timm gives DINOv2 the 518 px of its last few steps. Its authors classify at 224."""
+    return USUAL_SIZE if "dinov2" in name else min(configuration(name).input_size[1:])
+
+
+def _publishers_options(name: str) -> dict[str, str]:
+    """Where timm's default network is not the one that the weights were trained in."""
+    if "QuickGELU" in str(configuration(name).notes):
+        return {"act_layer": "quick_gelu"}
+    return {"global_pool": "token"} if re.match(rf"{PREFIX}vit_\w+_dinov3", name) else {}
+
+
 class TimmMaps(nn.Module):
     """The last feature map, shifted so that its mean is the model's own embedding.
 
@@ -49,12 +62,16 @@ class TimmMaps(nn.Module):
     made from its map by further layers gives a map of one position.
     """
 
-    def __init__(self, name: str, image_size: int, download: bool = False) -> None:
+    def __init__(
+        self, name: str, image_size: int, as_published: bool = True, download: bool = False
+    ) -> None:
         super().__init__()
-        sized = {"img_size": image_size} if configuration(name).fixed_input_size else {}
+        options: dict[str, object] = {**_publishers_options(name)} if as_published else {}
+        if configuration(name).fixed_input_size:
+            options["img_size"] = image_size
         try:
             self.network = _timm().create_model(
-                name.removeprefix(PREFIX), pretrained=download, num_classes=0, **sized
+                name.removeprefix(PREFIX), pretrained=download, num_classes=0, **options
             )
         except Exception as error:
             # The hub's client has errors of many kinds.

@@ -1,7 +1,7 @@
 """The interface of every method. B episodes, N classes, S support images, Q queries."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, field_validator
@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.data.episodes import ABSENT, Episodes
+from fsl.data.images import Preprocessing
 from fsl.errors import UsageError, suggest
+from fsl.limits import Width
 from fsl.models.backbones import BACKBONES, Backbone
 from fsl.models.backbones.pretrained import configuration, is_timm
 from fsl.models.precision import full_precision, widen
@@ -20,7 +22,7 @@ _MOST_COSTLY_CLASSES = 32
 
 class BackboneSettings(Settings):
     backbone: str = "conv4"
-    width: int = Field(64, ge=2)
+    width: Annotated[Width, Field(ge=2)] = 64
     """Channels in the backbone's first layer."""
 
     @field_validator("backbone")
@@ -58,6 +60,9 @@ class Dimensions(Settings):
     image_size: int
     way: int
     base_classes: int
+    preprocessing: Preprocessing = Preprocessing()
+    as_published: bool = False
+    """For timm's networks: with their publisher's activation and pooling, which format 1 lacked."""
 
 
 class Method(nn.Module, ABC):
@@ -76,7 +81,9 @@ class Method(nn.Module, ABC):
     def __init__(self, settings: MethodSettings, dimensions: Dimensions) -> None:
         super().__init__()
         self.settings, self.dimensions = settings, dimensions
-        self.backbone = Backbone(settings.backbone, settings.width, dimensions.image_size)
+        self.backbone = Backbone(
+            settings.backbone, settings.width, dimensions.image_size, dimensions.as_published
+        )
         self.linear: nn.Linear | None = None
         """The classifier over base classes, if the method trains one."""
         if settings.classifies:

@@ -9,11 +9,12 @@ import math
 from itertools import pairwise
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
+from fsl.limits import Width
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import widen
 
@@ -22,7 +23,7 @@ _PREDICTOR_HIDDEN = (256, 128)
 
 
 class SequenceSettings(MethodSettings):
-    channel_vector: PositiveInt = 64
+    channel_vector: Width = 64
     """d, the numbers that a channel is squeezed to."""
     squeeze_rate: float = Field(0.1, ge=0)
     """The squeeze's share of the learning rate: the head needs its input to hold still."""

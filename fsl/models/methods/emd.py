@@ -7,11 +7,12 @@ import math
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from fsl.data.augment import warp
+from fsl.limits import ImageSize, Width
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.prototypes import PrototypeMethod, PrototypeSettings, Task
 from fsl.models.precision import full_precision, widen
@@ -25,9 +26,9 @@ _LEAST_AREA, _WIDEST_ASPECT = 0.08, 4 / 3
 
 class EmdSettings(PrototypeSettings):
     scale: PositiveFloat = 12.5
-    fit_passes: NonNegativeInt = 100
+    fit_passes: int = Field(100, ge=0, le=10_000)
     """With several shots, evaluation fits the prototypes to the support in this many passes."""
-    fit_batch: PositiveInt = 4
+    fit_batch: Width = 4
     fit_rate: PositiveFloat = 100.0
 
 
@@ -37,8 +38,8 @@ class EmdFcnSettings(EmdSettings):
 
 class EmdSamplingSettings(EmdSettings):
     method: Literal["emd-sampling"] = "emd-sampling"
-    patches: PositiveInt = 9
-    patch_size: PositiveInt | None = None
+    patches: Width = 9
+    patch_size: ImageSize | None = None
     """The side that a patch is resized to. If unset, the image's."""
 
 

@@ -7,10 +7,10 @@ import math
 from abc import abstractmethod
 from typing import Literal
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fsl.limits import Width
 from fsl.models.causal import Block, ForgetUpdateBlock, ResidualBlock, UpdateBlock, with_past
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.channel_vectors import (
@@ -24,7 +24,7 @@ from fsl.models.precision import widen
 
 
 class CausalSettings(SequenceSettings):
-    filter_size: PositiveInt | tuple[PositiveInt, PositiveInt] = 16
+    filter_size: Width | tuple[Width, Width] = 16
     """Features that a block adds, in each of the two modules. One number f means (f, 2f)."""
 
     @property

@@ -8,11 +8,12 @@ from functools import partial
 from typing import Literal, NamedTuple, cast
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.data.episodes import ABSENT
+from fsl.limits import Width
 from fsl.models.backbones.layers import NormalisedConvolution
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import full_precision, widen
@@ -24,7 +25,7 @@ class MamlSettings(MethodSettings):
     """It has no feature map that is the same in every task."""
     order: Literal[1, 2] = 2
     """The first order takes the inner steps' gradients for constants."""
-    inner_steps: PositiveInt = 5
+    inner_steps: Width = 5
     inner_rate: PositiveFloat = 0.01
     classifier_rate: float = Field(1.0, ge=0)
     """The classifier's share of the outer rate. No slot is special, so it mostly gathers noise."""

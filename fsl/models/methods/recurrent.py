@@ -3,9 +3,9 @@
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from fsl.limits import Width
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.channel_vectors import (
     SequenceMethod,
@@ -22,7 +22,7 @@ _KEEPING_BIAS = 3.0
 
 
 class RecurrentSettings(SequenceSettings):
-    hidden: PositiveInt = 512
+    hidden: Width = 512
 
 
 class GruSettings(RecurrentSettings):

@@ -8,10 +8,10 @@ import math
 from typing import Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fsl.limits import Width
 from fsl.models.causal import UpdateBlock
 from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
 from fsl.models.precision import widen
@@ -21,8 +21,8 @@ _KEYS = (64, 256, 512)
 
 class SnailSettings(MethodSettings):
     method: Literal["snail"] = "snail"
-    embedding: PositiveInt = 384
-    filter_size: PositiveInt = 128
+    embedding: Width = 384
+    filter_size: Width = 128
 
     @property
     def tied_to_way(self) -> bool:
