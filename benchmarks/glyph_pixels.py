@@ -5,7 +5,7 @@ import tempfile
 from benchmarks.common import RESULTS, record
 from fsl.data.glyphs import SIZE
 from fsl.data.pool import load_pool
-from fsl.evaluation.scoring import score_features
+from fsl.evaluation.scoring import answer
 from fsl.hardware import Hardware
 from fsl.listener import Listener
 from fsl.models.methods import build
@@ -13,7 +13,6 @@ from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNetSettings
 from fsl.pipeline.datasets import GLYPHS, open_data
 from fsl.pipeline.resolving import resolve
-from fsl.reports import Score
 from fsl.storage import locate
 from fsl.team import Team
 
@@ -23,7 +22,10 @@ def main():
     with tempfile.TemporaryDirectory() as storage:
         data = open_data(GLYPHS, locate(storage), Listener())
         ink = load_pool(
-            data.split("test"), SIZE, hardware, lambda pixels: 1 - pixels.flatten(1) / 255
+            data.split("test"),
+            SIZE,
+            hardware,
+            lambda pixels: 1 - pixels.flatten(1)[:, None, None] / 255,
         )
     scores = {}
     for distance in ("euclidean", "cosine"):
@@ -31,9 +33,7 @@ def main():
         settings = ProtoNetSettings(distance=distance)
         nearest = build(settings, Dimensions(image_size=SIZE, way=5, base_classes=1))
         protocol = recipe.protocol(recipe.test.episodes)
-        scores[distance] = Score.of(
-            score_features(nearest, ink, protocol, hardware, Team())
-        ).model_dump()
+        scores[distance] = answer(nearest, ink, protocol, hardware, Team()).score().model_dump()
     record(RESULTS / "glyph-pixels.json", {"fingerprint": data.fingerprint, **scores})
 
 

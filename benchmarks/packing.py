@@ -1,9 +1,8 @@
-"""`fsl pack` on 60,000 and 600,000 small generated JPEGs: time, cores and memory.
+"""`fsl pack` on miniImageNet, and on 60,000 and 600,000 small JPEGs: time, cores and memory.
 
-python -m benchmarks.packing
+python -m benchmarks.packing MINI_IMAGENET
 """
 
-import io
 import resource
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 from PIL import Image
 
@@ -21,14 +21,13 @@ IMAGES_PER_CLASS = 600
 
 
 def write_classes(root, numbers):
-    stream = io.BytesIO()
-    Image.effect_noise((32, 32), 40).convert("RGB").save(stream, "JPEG")
     for label in numbers:
         (root / f"class{label}").mkdir(parents=True)
-        for index in range(IMAGES_PER_CLASS):
-            # Decoders ignore what follows the picture, and it makes every file differ.
-            name = f"class{label}/{index}.jpg"
-            (root / name).write_bytes(stream.getvalue() + name.encode())
+        colours = np.random.default_rng(label).integers(
+            0, 256, (IMAGES_PER_CLASS, 6, 6, 3), np.uint8
+        )
+        for index, cells in enumerate(colours):
+            Image.fromarray(cells).resize((32, 32)).save(root / f"class{label}/{index}.jpg")
 
 
 def measure(source):
@@ -52,7 +51,7 @@ def measure(source):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
-        result = {}
+        result = {"mini-imagenet": measure(sys.argv[1])}
         for classes in (range(100), range(100, 1000)):
             write_classes(Path(folder), classes)
             result[classes.stop * IMAGES_PER_CLASS] = measure(folder)

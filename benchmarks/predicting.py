@@ -44,7 +44,10 @@ def calibration(probabilities, are_right):
 @torch.no_grad()
 def embedded(model, folder, hardware):
     classes = [sorted(each.glob("*.jpg"))[:IMAGES_PER_CLASS] for each in sorted(folder.glob("*/"))]
-    pixels = np.stack([to_pixels(file.read_bytes(), 224) for files in classes for file in files])
+    reading = model.dimensions.image_size, model.dimensions.preprocessing
+    pixels = np.stack(
+        [to_pixels(file.read_bytes(), *reading) for files in classes for file in files]
+    )
     with hardware.autocast():
         blocks = [model.embed(to_images(part)) for part in torch.from_numpy(pixels).split(8)]
     return torch.cat(blocks), np.arange(len(classes)).repeat(IMAGES_PER_CLASS)
