@@ -16,12 +16,12 @@ from benchmarks.common import PRECISIONS, RESULTS, SIZE, in_own_process, last_st
 from benchmarks.timing import peak_gigabytes, steps_per_second
 from fsl import api
 from fsl.data.manifest import Dataset
+from fsl.distributed import ProcessGroup
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.protonet import ProtoNetSettings
 from fsl.storage import locate
-from fsl.team import Team
 
 # easyfsl's work, step for step: one 5-way 1-shot episode of 85 images, cropped, flipped and
 # changed in colour, with Euclidean prototypes and Adam.
@@ -43,7 +43,7 @@ def score(data, precision, episodes):
     model = build(settings, SIZE)
     protocol = Protocol(way=5, shot=1, queries=15, episodes=int(episodes))
     split = Dataset.open(locate(data)).split("test")
-    evaluate(model, split, protocol, Hardware.detect(precision), Team())
+    evaluate(model, split, protocol, Hardware.detect(precision), ProcessGroup())
     return {"seconds": time.perf_counter() - started}
 
 

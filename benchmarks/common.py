@@ -5,21 +5,18 @@ import os
 import platform
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 import torch
 
-from fsl.hardware import Hardware
+from fsl.config.overrides import resolve
 from fsl.listener import Listener
 from fsl.models.methods.base import Dimensions
-from fsl.pipeline.model_stage import ModelTraining
-from fsl.pipeline.planning import plan
-from fsl.pipeline.resolving import resolve
-from fsl.pipeline.workshop import Workshop
+from fsl.stages.planning import RunOptions, plan
+from fsl.stages.runner import start_worker
 from fsl.storage import locate
-from fsl.team import Team
-from fsl.training.events import EventWriter
 from fsl.training.stepping import Stepper
 
 RESULTS = Path(__file__).parent / "results"
@@ -35,14 +32,12 @@ def in_own_process(module, *arguments):
 
 def last_stage_step(recipe_name, overrides, data, storage, first_shards=None):
     """A recipe's training step as the loop takes it: drawing, augmenting and optimising."""
-    checked = plan(resolve(recipe_name, overrides), locate(storage), Listener(), data=str(data))
-    recipe, splits, name = checked.recipe, checked.splits, checked.recipe.last_stage
-    hardware = Hardware.detect(recipe.precision)
-    train = splits["train"].only(splits["train"].shards[:first_shards])
-    shop = Workshop(recipe, train, splits["val"], hardware, Team(), EventWriter(None))
-    objective, feed = ModelTraining(shop, name).prepare()
-    stepper = Stepper(objective, recipe.stages[name], hardware, Team(), recipe.gpu)
-    return lambda number: stepper(feed(number), 1e-3), feed.plan.images_per_step
+    spec = plan(resolve(recipe_name, overrides), RunOptions(locate(storage), str(data)), Listener())
+    worker, stage, train = start_worker(spec), spec.stages[-1], spec.splits["train"]
+    worker = replace(worker, train=train.only(train.shards[:first_shards]))
+    objective, loader = stage.prepare(worker, {})
+    stepper = Stepper(objective, stage, worker.hardware, worker.group, spec.recipe.gpu)
+    return lambda number: stepper(loader(number), 1e-3), loader.plan.images_per_step
 
 
 def machine():

@@ -12,10 +12,10 @@ from torch.nn import functional
 from benchmarks.common import RESULTS, record
 from fsl.data.augment import to_images
 from fsl.data.episodes import EpisodeShape, Sampler
+from fsl.data.holes import open_erased
 from fsl.data.pool import Pool, load_pool
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
-from fsl.pipeline.erase_stages import ErasedSet
 from fsl.storage import locate
 
 RANKS = 8
@@ -24,7 +24,7 @@ RANKS = 8
 @torch.no_grad()
 def measure(classifier, shards):
     hardware, model = Hardware.detect(), load_model(locate(classifier))
-    split = ErasedSet(locate(shards), "").split(RANKS).sample(2000, 5, 1)
+    split = open_erased(locate(shards), RANKS).sample(2000, 5, 1)
     pool = load_pool(split, model.dimensions.image_size, hardware)
     count = len(pool.labels)
 

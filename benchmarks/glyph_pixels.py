@@ -3,18 +3,18 @@
 import tempfile
 
 from benchmarks.common import RESULTS, record
+from fsl.config.overrides import resolve
 from fsl.data.glyphs import SIZE
+from fsl.data.opening import GLYPHS, open_data
 from fsl.data.pool import load_pool
+from fsl.distributed import ProcessGroup
 from fsl.evaluation.scoring import answer
 from fsl.hardware import Hardware
 from fsl.listener import Listener
 from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNetSettings
-from fsl.pipeline.datasets import GLYPHS, open_data
-from fsl.pipeline.resolving import resolve
 from fsl.storage import locate
-from fsl.team import Team
 
 
 def main():
@@ -33,7 +33,9 @@ def main():
         settings = ProtoNetSettings(distance=distance)
         nearest = build(settings, Dimensions(image_size=SIZE, way=5, base_classes=1))
         protocol = recipe.protocol(recipe.test.episodes)
-        scores[distance] = answer(nearest, ink, protocol, hardware, Team()).score().model_dump()
+        scores[distance] = (
+            answer(nearest, ink, protocol, hardware, ProcessGroup()).score().model_dump()
+        )
     record(RESULTS / "glyph-pixels.json", {"fingerprint": data.fingerprint, **scores})
 
 

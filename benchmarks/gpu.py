@@ -14,12 +14,12 @@ from torch import nn
 
 from benchmarks.common import in_own_process, last_stage_step, record
 from benchmarks.timing import steps_per_second
+from fsl.config.files import parse_overrides
+from fsl.config.overrides import resolve
 from fsl.listener import Listener
 from fsl.models.backbones import BACKBONES
-from fsl.pipeline.catalogue import parse_overrides
-from fsl.pipeline.job import work
-from fsl.pipeline.planning import plan
-from fsl.pipeline.resolving import resolve
+from fsl.stages.planning import RunOptions, plan
+from fsl.stages.runner import run_stages
 from fsl.storage import locate
 
 SECONDS = 4
@@ -74,10 +74,9 @@ def train(data, file, recipe, *assignments):
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as storage:
         request = resolve(recipe, parse_overrides(assignments))
-        checked = plan(request, locate(storage), Listener(), data=data)
-        with checked.job(1, None, False, Listener()) as job:
-            result = work(job).model_dump(include={"stages", "test", "baseline", "gain"})
-    run = {"recipe": " ".join([recipe, *assignments]), "fingerprint": checked.fingerprints["data"]}
+        spec = plan(request, RunOptions(locate(storage), data), Listener())
+        result = run_stages(spec).model_dump(include={"stages", "test", "baseline", "gain"})
+    run = {"recipe": " ".join([recipe, *assignments]), "fingerprint": spec.fingerprints["data"]}
     record(file, run | {"minutes": (time.perf_counter() - started) / 60} | result)
 
 

@@ -17,7 +17,7 @@ from fsl.erasing.edge_connect import load_inpainter
 from fsl.erasing.masks import THRESHOLD
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
-from fsl.pipeline.runs import StageRecord
+from fsl.stages.runs import StageRecord
 from fsl.storage import locate
 
 IMAGES, RANKS = 512, 8

@@ -21,12 +21,12 @@ from torch.nn import functional
 from benchmarks.common import RESULTS, SIZE, record
 from benchmarks.timing import steps_per_second
 from fsl import api
+from fsl.config.overrides import resolve
 from fsl.data.augment import to_images
 from fsl.data.episodes import EpisodeShape, Sampler
 from fsl.data.images import to_pixels
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.pipeline.resolving import resolve
 from fsl.predicting.head import adapt_head
 
 MODEL = "timm/vit_small_patch14_dinov2.lvd142m"

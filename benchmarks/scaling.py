@@ -19,10 +19,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.common import RESULTS, record
+from fsl.config.overrides import resolve
 from fsl.data.manifest import Dataset
 from fsl.models.methods import build
-from fsl.pipeline.fitting import dimensions
-from fsl.pipeline.resolving import resolve
 from fsl.storage import locate
 from fsl.training.events import EventReader, Metrics
 from infra.rehearsal import BUCKET, rehearsal
@@ -93,9 +92,9 @@ def bytes_per_step(data):
     result = {"stored_per_image": stored}
     for name in ("protonet", "forget-update", "paper/can", "paper/csei-can"):
         recipe = resolve(name, {}).recipe
-        stage, model = recipe.stages["episodic"], build(recipe.model, dimensions(recipe, split))
+        stage, model = recipe.stages["episodic"], build(recipe.model, recipe.dimensions(split))
         model.backbone.requires_grad_(not stage.freeze_backbone)
-        images = stage.batch * recipe.shape_of("episodic").images
+        images = stage.batch_plan(recipe).originals_per_step
         result[name] = {
             "episodes": stage.batch,
             "images": images,

@@ -20,13 +20,13 @@ import torch
 from benchmarks.command import run
 from benchmarks.common import RESULTS, SIZE, in_own_process, last_stage_step, record
 from benchmarks.timing import steps_per_second
+from fsl.config.overrides import resolve
 from fsl.data.augment import to_images
 from fsl.data.pool import Pool
+from fsl.distributed import ProcessGroup
 from fsl.evaluation.scoring import Protocol, answer
 from fsl.hardware import Hardware
 from fsl.models.methods import build
-from fsl.pipeline.resolving import resolve
-from fsl.team import Team
 
 RECIPES = (
     *("protonet", "forget-update", "update-only", "tcn", "gru", "lstm"),
@@ -64,7 +64,7 @@ def method(recipe, data):
 
     def scoring(shot, features, episodes):
         protocol = Protocol(way=5, shot=shot, queries=15, episodes=episodes)
-        score = partial(answer, model, features, protocol, hardware, Team())
+        score = partial(answer, model, features, protocol, hardware, ProcessGroup())
         return 1 / steps_per_second(lambda _: score(), 0.3, warm_up=episodes < 10)
 
     features = embedded(100)()

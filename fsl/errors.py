@@ -27,8 +27,8 @@ class DamagedError(UsageError):
     """A stored record is not as it was written."""
 
 
-class DivergedError(FslError):
-    """The settings make the loss or the weights NaN, so trying again would not help."""
+class TrainingError(FslError):
+    """The settings make the loss NaN, or need too much memory. Other settings may do well."""
 
 
 def suggest(typed: str, valid: Iterable[str], most: int = 50) -> str:

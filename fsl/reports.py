@@ -52,6 +52,11 @@ class Score(Settings):
     def __str__(self) -> str:
         return f"{self.accuracy:.2%} ± {self.ci95:.2%}"
 
+    def as_gain(self) -> str:
+        """Of a paired difference."""
+        text = f"{100 * self.accuracy:+.2f} ± {100 * self.ci95:.2f} points"
+        return text if abs(self.accuracy) > self.ci95 else f"{text}, which is within noise"
+
 
 class Variance(Settings):
     """Mean squared distances: of images from their class's mean, and of those means from theirs."""
@@ -125,7 +130,7 @@ class TrainReport(Settings):
     validation: Score
     test: Score | None
     baseline: Score | None
-    """Cosine prototypes on the backbone that the last stage started from, on the test episodes."""
+    """Cosine prototypes on the model's own backbone, on the test episodes."""
     gain: Score | None
     """The paired difference from that baseline."""
     images_per_second: float
@@ -188,6 +193,8 @@ class TrialReport(Settings):
     published: float | None
     """In per cent, if a table gives it."""
     error: str | None
+    is_recipe: bool
+    """Whether it is the recipe at its own values."""
 
 
 class BestReport(TrialReport):
@@ -205,3 +212,47 @@ class TuneReport(Settings):
     trials: list[TrialReport]
     """The best first."""
     best: BestReport
+    gain: Score | None
+    """The winner less the recipe, paired: on test, or else on the fresh validation episodes."""
+
+
+class PlannedStage(Settings):
+    name: str
+    steps: int
+    reused: bool
+    seconds: float
+
+
+class DryRunReport(Settings):
+    name: str
+    workers: int
+    stages: list[PlannedStage]
+    seconds: float
+    """The whole command, by the clock."""
+    memory_gb: float
+    """Of one worker, at its peak."""
+
+
+class RunSummary(Settings):
+    name: str
+    recipe: str
+    status: str
+    """MLflow's words for it."""
+    run_id: str | None
+    bytes: int
+    """With the stages that it uses, which other runs may use too."""
+    task: str | None
+    fingerprint: str
+    validation: Score | None
+    test: Score | None
+
+
+class ComparedRun(RunSummary):
+    settings: dict[str, Any]
+    """Those in which the runs differ."""
+
+
+class Deletion(Settings):
+    folder: str
+    what: str
+    bytes: int

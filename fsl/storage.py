@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import shutil
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -50,6 +51,10 @@ class Location(ABC):
     @abstractmethod
     def folders(self) -> list[str]:
         """The names of those just below this one, sorted."""
+
+    def remove_folder(self) -> None:
+        for name in self.sizes():
+            (self / name).remove()
 
     def read_if_present(self) -> bytes | None:
         try:
@@ -116,6 +121,10 @@ class DiskLocation(Location):
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
+
+    def remove_folder(self) -> None:
+        if self.path.exists():
+            shutil.rmtree(self.path)
 
     def sizes(self) -> dict[str, int]:
         files = (file for file in self.path.rglob("*") if file.is_file())

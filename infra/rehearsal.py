@@ -125,6 +125,8 @@ class Rehearsal:
         own = {
             "HOME": str(home),
             "FSL_HOME": str(home),
+            # Real nodes share no folder, so nothing may pass between these through one.
+            "TMPDIR": str(home),
             "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
             "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

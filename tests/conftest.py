@@ -5,7 +5,7 @@ import socket
 import pytest
 from hypothesis import settings
 
-from tests.helpers import pack_folder, run_job, write_classes
+from tests.helpers import pack_folder, run_recipe, write_classes
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -119,8 +119,8 @@ def tiny_model(patterns, tmp_path_factory):
     """The folder of a trained ProtoNet."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSL_HOME", str(tmp_path_factory.mktemp("tiny")))
-        job, _ = run_job(patterns, test=False)
-    return job.run.model.uri
+        spec, _ = run_recipe(patterns, test=False)
+    return spec.run.model.uri
 
 
 @pytest.fixture(scope="session")

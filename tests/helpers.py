@@ -1,27 +1,29 @@
 """Small data sets and recipes, and the engine run without Ray or MLflow."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from fsl.data.feed import Feed
+from fsl.config.overrides import resolve
+from fsl.data.holes import open_erased
+from fsl.data.loader import BatchLoader
 from fsl.data.manifest import Dataset
+from fsl.data.opening import pack_source
 from fsl.data.pack import PackSettings
 from fsl.data.shards import read_shard
 from fsl.data.sources import Layout, scan
 from fsl.home import home
 from fsl.listener import Listener
 from fsl.models.methods import METHODS
-from fsl.pipeline.datasets import pack_source
-from fsl.pipeline.erase_stages import ErasedSet
-from fsl.pipeline.job import work
-from fsl.pipeline.planning import plan
-from fsl.pipeline.resolving import resolve
+from fsl.stages.planning import RunOptions, plan
+from fsl.stages.runner import run_stages, start_worker
+from fsl.stages.training import TrainingStage
 from fsl.storage import locate
-from fsl.training.events import EventReader, Metrics
+from fsl.training.events import EventReader, EventWriter, Metrics
 
 TINY = str(Path(__file__).with_name("tiny.yaml"))
 TINY_SEARCH = str(Path(__file__).with_name("tiny-search.yaml"))
@@ -109,45 +111,58 @@ def pack_folder(source, dest, listener=None, **settings):
     return pack_source(source, locate(dest), PackSettings(**settings), listener or Listener())
 
 
-def make_job(data, overrides=None, recipe=TINY, *, workers=1, name=None, fresh=False, **options):
+def make_spec(data, overrides=None, recipe=TINY, *, workers=1, **options):
     listener = options.pop("listener", Listener())
     storage = locate(options.pop("storage", home()))
     uri = str(data.root if isinstance(data, Dataset) else data)
-    checked = plan(resolve(recipe, overrides or {}), storage, listener, data=uri, **options)
-    with checked.job(workers, name, fresh, listener) as job:
-        return job
+    options = RunOptions(storage, uri, world_size=lambda *_: workers, **options)
+    spec = plan(resolve(recipe, overrides or {}), options, listener)
+    with spec.run.held(spec.stage_keys):
+        return spec
 
 
-def run_job(*arguments, **options):
-    job = make_job(*arguments, **options)
-    return job, work(job)
+def worker_of(spec, **changes):
+    return replace(start_worker(spec), events=EventWriter(None), **changes)
 
 
-def work_until(job, steps_from_now):
-    """Interrupt the job at a step. Returns the steps that it took."""
-    taken, original = [], Feed.__call__
+def plan_of(recipe, stage="episodic"):
+    return recipe.stages[stage].batch_plan(recipe)
 
-    def feed(self, step):
+
+def stepping_stages(recipe):
+    return [name for name, stage in recipe.stages.items() if isinstance(stage, TrainingStage)]
+
+
+def run_recipe(*arguments, **options):
+    spec = make_spec(*arguments, **options)
+    return spec, run_stages(spec)
+
+
+def run_until(spec, steps_from_now):
+    """Interrupt the run at a step. Returns the steps that it took."""
+    taken, original = [], BatchLoader.__call__
+
+    def loader(self, step):
         if len(taken) == steps_from_now:
             raise KeyboardInterrupt
         taken.append(step)
         return original(self, step)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Feed, "__call__", feed)
+        patch.setattr(BatchLoader, "__call__", loader)
         try:
-            work(job)
+            run_stages(spec)
         except KeyboardInterrupt:
-            assert not job.is_finished()
+            assert not spec.is_finished()
     return taken
 
 
-def erased_split(job, ranks):
-    return ErasedSet(job.run.storage / job.run.result().stages["erase"].output, "").split(ranks)
+def erased_split(spec, ranks):
+    return open_erased(spec.run.storage / spec.run.result().stages["erase"].output, ranks)
 
 
-def metrics_of(job):
-    events = EventReader(job.run.events).new_events()
+def metrics_of(spec):
+    events = EventReader(spec.run.events).new_events()
     return [event for event in events if isinstance(event, Metrics)]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import fsl
 
-NEED_THE_STACK = ("fsl.cluster", "fsl.tracking")
+NEED_THE_STACK = ("fsl.launch", "fsl.tracking", "fsl.tune")
 ENGINE = [
     module.name
     for module in pkgutil.walk_packages(fsl.__path__, "fsl.", onerror=str)

@@ -115,12 +115,12 @@ def test_a_large_file_goes_in_parts(bucket, monkeypatch):
 
 
 def test_workers_get_the_drivers_settings_for_s3_and_not_its_keys(monkeypatch):
-    from fsl.cluster.reach import Reach
+    from fsl.launch.storage_check import StorageCheck
 
     settings = {"AWS_CA_BUNDLE": __file__, "AWS_REQUEST_CHECKSUM_CALCULATION": "when_required"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    reach = Reach.of([], {})
+    reach = StorageCheck.of([], {})
     monkeypatch.setattr(os, "environ", {})
     reach.enter()
     assert settings.items() <= os.environ.items() and "AWS_SECRET_ACCESS_KEY" not in os.environ

@@ -1,9 +1,10 @@
 """The functions that the command line, jobs and users call. Each imports only what it needs."""
 
+from fsl.api import runs
 from fsl.api.evaluating import evaluate
 from fsl.api.packing import pack
 from fsl.api.predicting import load
-from fsl.api.running import erase, train
+from fsl.api.running import dry_run, erase, train
 from fsl.api.tuning import tune
 
-__all__ = ["erase", "evaluate", "load", "pack", "train", "tune"]
+__all__ = ["dry_run", "erase", "evaluate", "load", "pack", "runs", "train", "tune"]

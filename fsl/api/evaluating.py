@@ -31,14 +31,15 @@ def evaluate(
     """
     listener.activity("starting")
     from fsl.data.leaks import TrainedOn
+    from fsl.data.opening import open_data, unseen_split
+    from fsl.distributed import ProcessGroup
     from fsl.evaluation import inspection, mistakes, scoring
     from fsl.hardware import Hardware, gpu_problem
     from fsl.models.saving import load_model, read_card
-    from fsl.pipeline.datasets import open_data, unseen_split
-    from fsl.pipeline.first_format import trained_on
-    from fsl.team import Team
-    from fsl.tracking.entry import Entry
+    from fsl.stages.format1 import trained_on
+    from fsl.tracking.evaluation import log_evaluation
     from fsl.tracking.figures import draw_sheet
+    from fsl.tracking.logger import RunLogger
     from fsl.tracking.store import Store
 
     root, table = find_storage(storage), locate_new(rows) if rows else None
@@ -68,12 +69,13 @@ def evaluate(
     checked = seen.is_complete and split != "train"
 
     store = Store()
-    entry = Entry(store.client, store.client.create_run(store.runs, run_name=f"evaluate {model}"))
-    with entry.running():
+    run = RunLogger(store.client, store.client.create_run(store.runs, run_name=f"evaluate {model}"))
+    with run.running():
         settings = {"model": model, "against": against, "split": split, **protocol.model_dump()}
         settings["mirror"] = models[0].settings.mirror
-        entry.describe(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
-        entry.tag({"fsl.checked": str(checked).lower()})
+        run.log_params(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
+        run.log_data({split: images}, {split: data})
+        run.tag({"fsl.checked": str(checked).lower()})
         listener.activity(f"scoring on {split}")
         if problem := gpu_problem():
             listener.note(f"Scoring on the CPU. {problem}")
@@ -81,39 +83,37 @@ def evaluate(
         answers, variances = [], []
         for each in models:
             features = scoring.embed_split(each, images, hardware)
-            answers.append(scoring.answer(each, features, protocol, hardware, Team()))
+            answers.append(scoring.answer(each, features, protocol, hardware, ProcessGroup()))
             variances.append(inspection.variance(each, features, hardware))
         ours, *others = answers
         classes = mistakes.by_class(answers[0], images.classes)
         confusions = mistakes.confusions(answers[0], images.classes)
-        entry.log_table("classes", [row.model_dump() for row in classes])
-        entry.log_table("confusions", [row.model_dump() for row in confusions])
         if table:
             lines = mistakes.query_rows(answers[0], images.classes, features.files)
             table.write(as_csv(lines).encode())
         score = ours.score()
         theirs = others[0].score() if others else None
         difference = ours.gain_over(others[0]) if others else None
-        entry.log_scores({split: score, f"{split}_against": theirs, f"{split}_gain": difference})
-        for prefix, variance in zip((split, f"{split}_against"), variances, strict=False):
-            entry.log({f"{prefix}_{key}_variance": value for key, value in variance})
         named = dict(zip(("model", "against"), models, strict=False))
         sheet = inspection.activation_sheet(named, images, hardware)
-        entry.log_picture("activations", draw_sheet(sheet))
-    return EvaluateReport(
-        **score.model_dump(),
-        run_id=entry.id,
-        tracking_uri=store.public_uri,
-        fingerprint=dataset.fingerprint,
-        split=split,
-        way=way,
-        shot=shot,
-        mirror=models[0].settings.mirror,
-        checked=checked,
-        against=theirs,
-        difference=difference,
-        variance=variances[0],
-        against_variance=variances[1] if others else None,
-        classes=classes,
-        confusions=confusions,
-    )
+        run.log_picture("activations", draw_sheet(sheet))
+        report = EvaluateReport(
+            **score.model_dump(),
+            run_id=run.id,
+            tracking_uri=store.public_uri,
+            fingerprint=dataset.fingerprint,
+            split=split,
+            way=way,
+            shot=shot,
+            mirror=models[0].settings.mirror,
+            checked=checked,
+            against=theirs,
+            difference=difference,
+            variance=variances[0],
+            against_variance=variances[1] if others else None,
+            classes=classes,
+            confusions=confusions,
+        )
+        names = [name for name in (model, against) if name]
+        log_evaluation(store, run, report, data, list(zip(names, folders, strict=True)))
+    return report

@@ -16,7 +16,7 @@ def find_model(model: str, storage: Location) -> Location:
     from fsl.models.backbones.pretrained import is_timm
     from fsl.models.pretrained import pretrained_model
     from fsl.models.saving import CARD
-    from fsl.pipeline.runs import Run
+    from fsl.stages.runs import Run
 
     if model.startswith(("runs:/", "models:/")):
         from fsl.tracking.store import Store
@@ -40,7 +40,7 @@ def find_model(model: str, storage: Location) -> Location:
 def find_classifier(model: str, storage: Location) -> Location:
     """The same, but of a run it is the last stage that has a classifier of the base classes."""
     from fsl.models.saving import CARD, read_card
-    from fsl.pipeline.runs import Run
+    from fsl.stages.runs import Run
 
     folder, run = find_model(model, storage), Run.find(storage, model)
     if run and folder == run.model and (result := run.result()):

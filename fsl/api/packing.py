@@ -21,9 +21,9 @@ def pack(
     listener: Listener = LOG,
 ) -> PackReport:
     """Turn a folder of images, in any layout that fsl knows, into shards and a manifest."""
+    from fsl.data.opening import pack_source
     from fsl.data.pack import PackSettings
     from fsl.data.sources import Layout, scan
-    from fsl.pipeline.datasets import pack_source
 
     settings = PackSettings.of_request(
         shorter_side=size, shard_images=shard_images, skip_bad=skip_bad

@@ -1,20 +1,19 @@
 """`fsl train` and `fsl erase`: the commands that run stages on workers."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from fsl.api.finding import find_classifier, find_data, find_model, find_storage
 from fsl.listener import LOG, Listener
-from fsl.reports import EraseReport, StageReport, TrainReport
-from fsl.storage import Location
+from fsl.reports import DryRunReport, EraseReport, StageReport, TrainReport
 
 if TYPE_CHECKING:
-    from fsl.pipeline.job import Job
-    from fsl.pipeline.planning import Plan
-    from fsl.pipeline.resolving import Request
-    from fsl.pipeline.runs import Result
+    from fsl.config.overrides import Request
+    from fsl.launch.runtime import Cluster
+    from fsl.stages.planning import RunOptions
+    from fsl.stages.spec import RunSpec
 
 
 def train(
@@ -32,28 +31,55 @@ def train(
     listener: Listener = LOG,
 ) -> TrainReport:
     """Run a recipe's stages, or resume them, and score the best validated model once on test."""
-    listener.activity("starting")
-    from fsl.pipeline.resolving import resolve
-
-    root, request = find_storage(storage), resolve(recipe, overrides or {})
-    request.check_trains_a_model()
-    options = {"data": data, "eval_data": eval_data, "budget": budget, "test": test}
-    checked = _plan(request, root, workers, name, fresh, listener, options)
-    job, result, shared = _run(checked, workers, name, fresh, listener)
-    last = result.stages[job.recipe.last_stage]
+    request = _request(recipe, overrides, listener)
+    given = {"name": name, "budget": budget, "fresh": fresh, "test": test}
+    options = run_options(storage, data=data, eval_data=eval_data, **given)
+    spec, shared = _run(request, options, workers, listener)
+    result = spec.result()
+    last = result.stages[spec.recipe.last_stage.name]
     assert last.validation
     return TrainReport(
         **shared,
-        model=str(job.run.model),
-        fingerprint=checked.fingerprints["eval_data"],
-        way=job.recipe.way,
-        shot=job.recipe.shot,
-        mirror=job.recipe.model.mirror,
-        checked=checked.trained_on.is_complete,
+        model=str(spec.run.model),
+        fingerprint=spec.fingerprints["eval_data"],
+        way=spec.recipe.way,
+        shot=spec.recipe.shot,
+        mirror=spec.recipe.model.mirror,
+        checked=spec.trained_on.is_complete,
         validation=last.validation,
         **{key: getattr(result, key) if test else None for key in ("test", "baseline", "gain")},
         images_per_second=last.images_per_second,
     )
+
+
+def dry_run(
+    recipe: str,
+    *,
+    storage: str | None = None,
+    workers: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    listener: Listener = LOG,
+    **options: Any,
+) -> DryRunReport:
+    """What `train` would do with the same arguments, from a few timed steps. It leaves no run."""
+    request = _request(recipe, overrides, listener)
+    from fsl.stages.estimate import estimate
+
+    with cluster_for(workers, listener) as cluster:
+        spec = _plan(request, run_options(storage, **options), cluster, listener)
+        listener.activity("timing a few steps")
+        if cluster is None:
+            return estimate(spec, None)
+        resources = cluster.capacity.resources(spec.world_size)
+        if cluster.is_local:
+            return estimate(spec, resources.cpus)
+        from fsl.launch.trainer import Trainer, collect
+
+        # The driver's node may have no GPU.
+        with cluster.watching_nodes(replace(resources, workers=1)):
+            trainer = Trainer(resources, cluster.start(spec.probe_files()[1:]))
+            report: DryRunReport = collect(trainer.submit(estimate, spec, resources.cpus))
+        return report
 
 
 def erase(
@@ -72,109 +98,103 @@ def erase(
 ) -> EraseReport:
     """Make K erased copies of each training image, where the classifier `model` looks."""
     listener.activity("starting")
+    from fsl.config.overrides import resolve_erasing
     from fsl.models.saving import read_card
-    from fsl.pipeline.resolving import resolve_erasing
 
-    root = find_storage(storage)
-    folder = find_classifier(model, root)
-    options = {"erase.k": k, "erase.inpainter": inpainter}
-    given = {key: value for key, value in options.items() if value is not None}
+    options = run_options(storage, data=data, name=name, budget=budget, fresh=fresh, test=False)
+    folder = find_classifier(model, options.storage)
+    given = {"erase.k": k, "erase.inpainter": inpainter}
+    given = {key: value for key, value in given.items() if value is not None}
     request = resolve_erasing(read_card(folder), str(folder), given | dict(overrides or {}))
-    checked = _plan(
-        request,
-        root,
-        workers,
-        name,
-        fresh,
-        listener,
-        {"data": data, "budget": budget, "test": False},
-    )
-    job, result, shared = _run(checked, workers, name, fresh, listener)
-    stage = result.stages[job.recipe.last_stage]
+    spec, shared = _run(request, options, workers, listener)
+    stage = shared["stages"][spec.recipe.last_stage.name]
     return EraseReport(
         **shared,
-        shards=shared["stages"][job.recipe.last_stage].output,
-        images=job.splits["train"].images,
+        shards=stage.output,
+        images=spec.splits["train"].images,
         k=int(stage.measures["k"]),
         hole_share=stage.measures["hole_share"],
     )
 
 
+def run_options(storage: str | None, **given: Any) -> "RunOptions":
+    from fsl.stages.planning import RunOptions
+
+    return RunOptions(find_storage(storage), find_model=find_model, find_data=find_data, **given)
+
+
+@contextmanager
+def cluster_for(workers: int | None, listener: Listener) -> Iterator["Cluster | None"]:
+    if workers == 0:
+        yield None
+        return
+    from fsl.launch.runtime import Cluster
+
+    with Cluster(workers, listener) as cluster:
+        yield cluster
+
+
+def _request(recipe: str, overrides: Mapping[str, Any] | None, listener: Listener) -> "Request":
+    listener.activity("starting")
+    from fsl.config.overrides import resolve
+
+    (request := resolve(recipe, overrides or {})).check_trains_a_model()
+    return request
+
+
 def _plan(
     request: "Request",
-    storage: Location,
-    workers: int | None,
-    name: str | None,
-    fresh: bool,
+    options: "RunOptions",
+    cluster: "Cluster | None",
     listener: Listener,
-    options: dict[str, Any],
-) -> "Plan":
-    from fsl.pipeline.first_format import resumed_or_new
-    from fsl.pipeline.planning import plan
+) -> "RunSpec":
+    from fsl.stages.format1 import resumed_or_new
+    from fsl.stages.planning import plan
 
-    options = options | {"find_model": partial(find_model, storage=storage), "find_data": find_data}
+    if cluster:
+        options = replace(options, world_size=cluster.world_size)
 
-    def make(listener: Listener, first_format: bool) -> "Plan":
-        return plan(request, storage, listener, first_format=first_format, **options)
+    def make(listener: Listener, format1: bool) -> "RunSpec":
+        return plan(request, replace(options, format1=format1), listener)
 
-    if fresh:
-        return make(listener, False)
-    return resumed_or_new(
-        make, lambda p: p.run_name(workers or 1, name), storage, request.name, name, listener
-    )
-
-
-class _Finished(NamedTuple):
-    job: "Job"
-    result: "Result"
-    shared: dict[str, Any]
-    """The fields that both commands report."""
+    return resumed_or_new(make, options, request.name, listener)
 
 
 def _run(
-    checked: "Plan", workers: int | None, name: str | None, fresh: bool, listener: Listener
-) -> _Finished:
-    from fsl.pipeline.fitting import most_useful_workers
-    from fsl.pipeline.job import work
-    from fsl.tracking.store import Store
-    from fsl.tracking.training import TrainingRecord
+    request: "Request", options: "RunOptions", workers: int | None, listener: Listener
+) -> tuple["RunSpec", dict[str, Any]]:
+    """With the fields that both commands report."""
+    from fsl.stages.runner import run_stages
 
-    with ExitStack() as stack:
-        cluster = None
-        if workers != 0:
-            from fsl.cluster.runtime import find_cluster
-            from fsl.cluster.train import Trainer
-
-            cluster = stack.enter_context(find_cluster(workers, listener))
-            most_useful = most_useful_workers(checked.recipe, checked.splits["train"])
-            workers = workers or cluster.capacity.default_workers(most_useful)
-            cluster.capacity.check_room(workers)
+    with cluster_for(workers, listener) as cluster:
+        spec = _plan(request, options, cluster, listener)
         listener.activity("opening MLflow")
-        store = Store()
-        job = stack.enter_context(checked.job(workers, name, fresh, listener))
-        record = TrainingRecord(store, job, listener)
-        if job.is_finished() and record.entry.is_finished:
-            listener.note(f"{job.run.name} has already finished. --fresh runs it anew.")
-        else:
-            stack.enter_context(record.following(workers))
-            if job.is_finished():
-                listener.note(f"{job.run.name} has finished. Completing its MLflow run.")
-            elif cluster:
-                reach = stack.enter_context(cluster.started(job.landmarks()))
-                seats = cluster.capacity.seats(workers)
-                Trainer(cluster.capacity, seats, reach).train(job, listener)
-            else:
-                work(job)
+        from fsl.tracking.store import Store
+        from fsl.tracking.training import TrainingLogger
 
-    result = job.run.result()
-    assert result
+        store = Store()
+        with spec.run.held(spec.stage_keys):
+            logger, is_finished = TrainingLogger(store, spec, listener), spec.is_finished()
+            if is_finished and logger.run.is_finished:
+                listener.note(f"{spec.run.name} has already finished. --fresh runs it anew.")
+            else:
+                with logger.following():
+                    if is_finished:
+                        listener.note(f"{spec.run.name} has finished. Completing its MLflow run.")
+                    elif cluster:
+                        from fsl.launch.trainer import launch
+
+                        launch(cluster, spec, listener)
+                    else:
+                        run_stages(spec)
+    result = spec.result()
     stages = {
         stage: StageReport(
-            output=str(job.run.storage / own.output),
+            output=str(spec.run.storage / own.output),
             reused=stage in result.reused,
             **own.model_dump(exclude={"format_version", "output"}),
         )
         for stage, own in result.stages.items()
     }
-    shared = {"name": job.run.name, "run_id": record.entry.id, "tracking_uri": store.public_uri}
-    return _Finished(job, result, shared | {"cpu_seconds": result.cpu_seconds, "stages": stages})
+    shared = {"name": spec.run.name, "run_id": logger.run.id, "tracking_uri": store.public_uri}
+    return spec, shared | {"cpu_seconds": result.cpu_seconds, "stages": stages}

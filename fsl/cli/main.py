@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from fsl.cli import runs
+from fsl.cli.options import Json, Storage
 from fsl.errors import FslError, UsageError, is_disk_full
 
 app = typer.Typer(
@@ -18,15 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
-Storage = Annotated[
-    str | None,
-    Option(
-        metavar="URI",
-        help="Where stages, checkpoints and models go. Default: FSL_STORAGE, else FSL_HOME.",
-    ),
-]
-_WORKERS_HELP = "Default: one per GPU, else one. 0 runs without Ray."
+_WORKERS_HELP = "Default: as many GPUs as should finish first, else 1. 0 runs without Ray."
 Name = Annotated[str | None, Option(help="Default: from the recipe, settings and data.")]
 Budget = Annotated[float, Option(help="Multiplies the length of every training stage.")]
 Fresh = Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")]
@@ -111,15 +105,26 @@ def _training_command(command: Literal["train", "tune"]) -> Callable[..., None]:
         no_test: Annotated[
             bool, Option("--no-test", help="Leave the test split unopened.")
         ] = False,
+        dry_run: Annotated[
+            bool,
+            Option(
+                "--dry-run",
+                help="Only show the stages, and the time and memory to expect.",
+                hidden=command == "tune",
+            ),
+        ] = False,
         as_json: Json = False,
     ) -> None:
         from fsl import api
-        from fsl.cli.summaries import of_train, of_tune
+        from fsl.cli import summaries
         from fsl.cli.terminal import show, terminal
-        from fsl.pipeline.catalogue import parse_overrides
+        from fsl.config.files import parse_overrides
 
+        if dry_run and command == "tune":
+            raise UsageError("--dry-run is for `fsl train`. Try it on the search's recipe.")
+        function = "dry_run" if dry_run else command
         with terminal() as listener:
-            report = getattr(api, command)(
+            report = getattr(api, function)(
                 name_or_file,
                 data=data,
                 eval_data=eval_data,
@@ -132,7 +137,7 @@ def _training_command(command: Literal["train", "tune"]) -> Callable[..., None]:
                 overrides=parse_overrides(overrides or []),
                 listener=listener,
             )
-        summary = of_train if command == "train" else of_tune
+        summary = getattr(summaries, f"of_{function}")
         show(json.dumps(report.model_dump()) if as_json else summary(report))
 
     return run
@@ -218,7 +223,7 @@ def erase(
     from fsl import api
     from fsl.cli.summaries import of_erase
     from fsl.cli.terminal import show, terminal
-    from fsl.pipeline.catalogue import parse_overrides
+    from fsl.config.files import parse_overrides
 
     with terminal() as listener:
         report = api.erase(
@@ -325,6 +330,9 @@ def export(
     show(json.dumps(report) if as_json else summary)
 
 
+app.add_typer(runs.app, name="runs")
+
+
 @app.command()
 def recipes(
     name: Annotated[str | None, Argument(help="Print this one, with every default.")] = None,
@@ -334,10 +342,10 @@ def recipes(
     import yaml
 
     from fsl.cli.terminal import show
-    from fsl.pipeline.catalogue import read_recipe, shipped
+    from fsl.config.files import read_recipe, shipped
 
     if name:
-        from fsl.pipeline.resolving import resolve
+        from fsl.config.overrides import resolve
 
         fields = resolve(name, {}).recipe.model_dump(mode="json")
         show(json.dumps(fields) if as_json else yaml.safe_dump(fields, sort_keys=False).rstrip())

@@ -1,10 +1,16 @@
 """A command's result, in a few lines."""
 
+from datetime import timedelta
+
 from fsl.reports import (
+    ComparedRun,
+    Deletion,
+    DryRunReport,
     EraseReport,
     EvaluateReport,
     PackReport,
     Prediction,
+    RunSummary,
     Score,
     TrainReport,
     TuneReport,
@@ -27,8 +33,7 @@ def of_train(report: TrainReport) -> str:
     rows = {split: _accuracy(score, report)}
     if report.baseline and report.gain:
         rows["Baseline"] = (
-            f"{report.baseline} for cosine prototypes before the last stage; "
-            f"gain {_difference(report.gain)}"
+            f"{report.baseline} for cosine prototypes on its backbone; gain {report.gain.as_gain()}"
         )
     rows["Speed"] = (
         f"{report.images_per_second:,.0f} images/s in the last stage; "
@@ -36,6 +41,56 @@ def of_train(report: TrainReport) -> str:
     )
     rows["Model"] = report.model
     return _table(rows | _run(report))
+
+
+def of_dry_run(report: DryRunReport) -> str:
+    rows = [
+        [stage.name, f"{stage.steps:,}", "reused" if stage.reused else _duration(stage.seconds)]
+        for stage in report.stages
+    ]
+    facts = {
+        "Time": f"about {_duration(report.seconds)} in all, with --workers {report.workers}",
+        "Memory": f"about {report.memory_gb:.1f} GB for each worker",
+        "Run": f"{report.name}. Nothing was trained or recorded",
+    }
+    return "\n".join([_aligned([["stage", "steps", "time"], *rows]), "", _table(facts)])
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def of_runs(runs: list[RunSummary]) -> str:
+    rows = [[run.name, run.recipe, *_facts(run).values(), _size(run.bytes)] for run in runs]
+    return _aligned([["name", "recipe", *_facts(runs[0]), "size"], *rows]) if runs else "No runs."
+
+
+def of_comparison(runs: list[ComparedRun]) -> str:
+    columns = [
+        {"": run.name, "recipe": run.recipe, "data": run.fingerprint[:12]}
+        | _facts(run)
+        | {key: shown(value) for key, value in run.settings.items()}
+        for run in runs
+    ]
+    table = _aligned([[key, *(column[key] for column in columns)] for key in columns[0]])
+    if len({(run.fingerprint, run.task) for run in runs if run.task}) > 1:
+        return f"{table}\n\nTheir data or tasks differ, so their scores cannot be compared."
+    return f"{table}\n\nFor a paired difference: fsl evaluate NAME --against OTHER --data URI"
+
+
+def _facts(run: RunSummary) -> dict[str, str]:
+    facts = {"status": run.status, "task": run.task, "validation": run.validation, "test": run.test}
+    return {key: str(value or "") for key, value in facts.items()}
+
+
+def of_deletions(deletions: list[Deletion]) -> str:
+    rows = [[_size(each.bytes), each.what, each.folder] for each in deletions]
+    total = _size(sum(each.bytes for each in deletions))
+    return _aligned([["size", "what", "folder"], *rows, [total, "in all", ""]])
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
 
 
 def of_tune(report: TuneReport) -> str:
@@ -47,11 +102,24 @@ def of_tune(report: TuneReport) -> str:
         scores = (str(score or "") for score in (trial.validation, trial.rescored, trial.test))
         values = map(shown, trial.params.values())
         rest = f"{trial.published}%" if trial.published else "", trial.state
-        rows.append([str(trial.number), *values, f"{trial.length:.0%}", *scores, *rest])
+        rows.append(
+            [
+                f"{trial.number}{' (recipe)' * trial.is_recipe}",
+                *values,
+                f"{trial.length:.0%}",
+                *scores,
+                *rest,
+            ]
+        )
     facts = {"Best": f"trial {best.number}, on data {report.fingerprint[:12]}"}
     if score := best.test or best.rescored or best.validation:
         split = "Test" if best.test else "Validation"
         facts[split] = f"{score} ({score.episodes:,} episodes)"
+    if best.is_recipe:
+        facts["Gain"] = "none: no trial beat the recipe's own values"
+    elif report.gain:
+        episodes = "on test" if best.test else "on the episodes that chose it"
+        facts["Gain"] = f"over the recipe, paired {episodes}: {report.gain.as_gain()}"
     facts |= {"Model": best.model, "Recipe": best.recipe}
     return "\n".join([_aligned(rows), "", _table(facts | _run(report))])
 
@@ -86,7 +154,7 @@ def _run(report: TrainReport | TuneReport | EraseReport) -> dict[str, str]:
 def of_evaluate(report: EvaluateReport) -> str:
     rows = {report.split.title(): _accuracy(report, report)}
     if report.against and report.difference:
-        rows["Against"] = f"{report.against}; paired difference {_difference(report.difference)}"
+        rows["Against"] = f"{report.against}; paired difference {report.difference.as_gain()}"
     rows["Variance"] = _variance(report.variance)
     if report.against_variance:
         rows["Variance"] += f"; against {_variance(report.against_variance)}"
@@ -109,10 +177,6 @@ def _accuracy(score: Score, report: TrainReport | EvaluateReport) -> str:
     return (
         text if report.checked else f"{text}, unchecked: it may have been trained on these classes"
     )
-
-
-def _difference(score: Score) -> str:
-    return f"{100 * score.accuracy:+.2f} ± {100 * score.ci95:.2f} points"
 
 
 def _table(rows: dict[str, str]) -> str:

@@ -3,13 +3,16 @@
 import io
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsl.data.manifest import Split
+from fsl.data.manifest import Dataset, Split
+from fsl.errors import UsageError
+from fsl.storage import Location
 
 _MASKS, _FILLS = "masks.npy", "fills.npy"
 
@@ -72,3 +75,11 @@ class Holes:
             for array in (masks.reshape(-1, self._side, self._side, 1), fills)
         )
         return originals.masked_scatter(inside, values)
+
+
+def open_erased(folder: Location, ranks: int) -> Split:
+    """An erase stage's output, to be read with that many copies of each image."""
+    dataset = Dataset.open(folder)
+    if dataset is None:
+        raise UsageError(f"The erased copies in {folder} are gone. Give the command again.")
+    return replace(dataset.split("train"), erased=ranks)

@@ -93,6 +93,10 @@ class Split:
             sizes[list(shard.class_counts)] += list(shard.class_counts.values())
         return sizes
 
+    def usable_classes(self, shot: int) -> int:
+        """How many have a query besides their support."""
+        return int((self.class_sizes() > shot).sum())
+
     def only(self, shards: list[Shard]) -> "Split":
         return replace(self, shards=shards)
 
@@ -100,7 +104,7 @@ class Split:
         """The first shards: enough for `images`, and for an episode."""
         for count in range(1, len(self.shards)):
             part = self.only(self.shards[:count])
-            if part.images >= images and (part.class_sizes() > shot).sum() >= way:
+            if part.images >= images and part.usable_classes(shot) >= way:
                 return part
         return self
 

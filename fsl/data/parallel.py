@@ -1,6 +1,7 @@
 """A stream of tasks on all cores, of which only a few are in memory."""
 
 import itertools
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -37,6 +38,8 @@ def on_all_cores[T](
     if not pays or cores == 1:
         yield itertools.starmap(work, tasks)
         return
+    # On a busy machine, an idle one may time out as it is given a task. Another then takes it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     processes = get_reusable_executor(cores, timeout=_IDLE_SECONDS)
     try:
         yield in_order(processes, work, tasks, 2 * cores)

@@ -1,12 +1,12 @@
 """One webdataset shard: writing it, and reading it back verified."""
 
 import hashlib
+import io
 import json
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from fsl.data.manifest import SelectedShard, Shard, Split
-from fsl.data.tar import join_files, split_files
 from fsl.storage import Location
 
 
@@ -22,18 +22,20 @@ class Sample:
 
 
 def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
-    files = []
-    for position, sample in enumerate(samples):
-        fields = {
-            sample.extension: sample.image,
-            "cls": str(sample.label).encode(),
-            # Keys are split at dots, so the user's file name is a field instead.
-            "json": json.dumps({"file": sample.file}).encode(),
-            **sample.extras,
-        }
-        key = f"{file.removesuffix('.tar')}-{position:05d}"
-        files += [(f"{key}.{extension}", value) for extension, value in sorted(fields.items())]
-    content = join_files(files)
+    from webdataset import TarWriter
+
+    # A time in each header would change the checksum, and double the size of a small sample.
+    with TarWriter(stream := io.BytesIO(), mtime=0, encoder=False) as writer:
+        for position, sample in enumerate(samples):
+            fields = {
+                "__key__": f"{file.removesuffix('.tar')}-{position:05d}",
+                sample.extension: sample.image,
+                "cls": str(sample.label).encode(),
+                # Keys are split at dots, so the user's file name is a field instead.
+                "json": json.dumps({"file": sample.file}).encode(),
+            }
+            writer.write(fields | sample.extras)
+    content = stream.getvalue()
     (root / file).write(content)
     return Shard(
         file=file,
@@ -45,16 +47,14 @@ def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
 
 def read_shard(split: Split, shard: Shard) -> list[Sample]:
     """webdataset misses many cuts and every flipped bit, so the checksum is verified first."""
-    from webdataset.tariterators import group_by_keys
+    from webdataset.tariterators import group_by_keys, tar_file_expander
 
     content = (split.root / shard.file).read_if_present()
     if content is None:
         raise split.damaged(shard, "it is missing")
     if hashlib.sha256(content).hexdigest() != shard.sha256:
         raise split.damaged(shard, "its checksum differs from the manifest's")
-    files = (
-        {"fname": name, "data": data, "__url__": shard.file} for name, data in split_files(content)
-    )
+    files = tar_file_expander([{"url": shard.file, "stream": io.BytesIO(content)}])
     samples = [_sample(fields) for fields in group_by_keys(files)]
     if isinstance(shard, SelectedShard):
         pairs = zip(samples, shard.labels, strict=True)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fsl.data.episodes import EpisodeShape
 from fsl.data.manifest import Split
-from fsl.team import Team
+from fsl.distributed import ProcessGroup
 
 _BALANCING_ROUNDS = 100
 _WIDEST_WEIGHT_RATIO = 1e4
@@ -35,7 +35,7 @@ def schedule(
     capacity: int,
     images_per_step: int,
     seed: int,
-    team: Team,
+    group: ProcessGroup,
 ) -> Iterator[Window]:
     """One worker's windows, for ever. `capacity` is the number of images that it may hold."""
     if split.images <= capacity:
@@ -48,7 +48,7 @@ def schedule(
     )
     end = 0
     windows = itertools.chain.from_iterable(passes)
-    for part, weights in itertools.islice(windows, team.rank, None, team.size):
+    for part, weights in itertools.islice(windows, group.rank, None, group.world_size):
         end += math.ceil(part.images / images_per_step)
         yield Window(part, weights, end)
 

@@ -13,7 +13,7 @@ from torch.func import functional_call
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
-from fsl.data.feed import Batch, BatchPlan
+from fsl.data.loader import Batch, BatchPlan
 from fsl.erasing import masks
 from fsl.erasing.edge_connect import EdgeConnect, canny, grey
 from fsl.models.methods.base import Method

@@ -13,13 +13,13 @@ from fsl.data.augment import to_images
 from fsl.data.episodes import ABSENT, Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
+from fsl.distributed import ProcessGroup
 from fsl.evaluation import intervals
 from fsl.hardware import Hardware
 from fsl.limits import MOST_SCORED_IMAGES, Count, EpisodeCount, Way
 from fsl.models.methods.base import Method
 from fsl.records import Settings
 from fsl.reports import Score
-from fsl.team import Team
 
 # Feature values scored at once. On a CPU, few enough to stay in the cache.
 _CPU_VALUES, _GPU_VALUES = 1_000_000, 16_000_000
@@ -77,9 +77,9 @@ class Answers:
 
 
 def evaluate(
-    model: Method, split: Split, protocol: Protocol, hardware: Hardware, team: Team
+    model: Method, split: Split, protocol: Protocol, hardware: Hardware, group: ProcessGroup
 ) -> Answers:
-    return answer(model, embed_split(model, split, hardware), protocol, hardware, team)
+    return answer(model, embed_split(model, split, hardware), protocol, hardware, group)
 
 
 def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
@@ -91,7 +91,7 @@ def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
 
 @torch.no_grad()
 def answer(
-    model: Method, features: Pool, protocol: Protocol, hardware: Hardware, team: Team
+    model: Method, features: Pool, protocol: Protocol, hardware: Hardware, group: ProcessGroup
 ) -> Answers:
     """The workers share the episodes, and each has embedded all the images for itself.
 
@@ -101,7 +101,7 @@ def answer(
         np.random.default_rng(protocol.seed), protocol.episodes
     )
     everyones = draw.episodes(protocol.shot)
-    episodes = everyones.rows(team.share(protocol.episodes)).to(hardware.device)
+    episodes = everyones.rows(group.share(protocol.episodes)).to(hardware.device)
     values = _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
     per_episode = protocol.shape.images * features.items[0].numel() * model.widening
     at_once = max(1, values // per_episode)
@@ -110,5 +110,5 @@ def answer(
         for start in range(0, len(predictions), at_once):
             rows = slice(start, start + at_once)
             predictions[rows] = model.logits(features.items, episodes.rows(rows)).argmax(-1)
-    slots = np.concatenate(team.gather(predictions.cpu().numpy()))
+    slots = np.concatenate(group.all_gather(predictions.cpu().numpy()))
     return Answers(everyones, torch.from_numpy(slots))

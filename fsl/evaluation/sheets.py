@@ -12,6 +12,9 @@ from fsl.data.manifest import Split
 from fsl.data.shards import Sample, read_shard
 from fsl.records import Record, Settings
 
+SHEET = "sheet.json"
+"""In a stage's output, for MLflow to show."""
+
 
 def base64_png(pixels: NDArray[np.uint8]) -> str:
     return base64.b64encode(to_png(pixels)).decode()

@@ -15,11 +15,11 @@ _SCALE = 24.0
 
 
 def pretrained_model(
-    name: str, cache: Location, image_size: int | None = None, first_format: bool = False
+    name: str, cache: Location, image_size: int | None = None, format1: bool = False
 ) -> Location:
     """Its folder. Only the first use downloads anything.
 
-    With `first_format`, it is the model that embedded a saved support of format 1.
+    With `format1`, it is the model that embedded a saved support of format 1.
     """
     try:
         configuration(name)
@@ -28,7 +28,7 @@ def pretrained_model(
     settings = {"backbone": name, "features": "pooled", "scale": _SCALE}
     size = Dimensions(image_size=image_size or USUAL_SIZE, way=5, base_classes=0)
     key = digest(settings, size.image_size)
-    if not first_format:
+    if not format1:
         reading = Preprocessing(framing="whole", colour_profiles=True, ranges={})
         changes = {"image_size": image_size or native_size(name), "preprocessing": reading}
         size = size.model_copy(update=changes | {"as_published": True})

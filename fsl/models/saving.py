@@ -112,7 +112,8 @@ def load_model(folder: Location) -> Method:
 def import_model(source: Location, storage: Location) -> Location:
     """A copy under `storage`, in a folder that is named after its content."""
     copy = storage / f"imports/{digest(read_card(source))[:20]}"
-    copy_model(source, copy)
+    if not is_intact(copy):
+        copy_model(source, copy)
     return copy
 
 

@@ -86,7 +86,7 @@ class Predictor:
         if saved.model != self._support.model:
             backbone = self.model.settings.backbone
             if is_timm(backbone) and not self.model.dimensions.base_classes and not self.classes:
-                earlier = pretrained_model(backbone, locate(home()), first_format=True)
+                earlier = pretrained_model(backbone, locate(home()), format1=True)
                 if saved.model == _embedder(earlier):
                     self._listener.note(f"{file} was made from centre squares, so those are seen.")
                     self._use(earlier)

@@ -16,9 +16,7 @@ from PIL import Image
 from fsl.data.images import Preprocessing, to_pixels
 from fsl.evaluation.example import ExampleClass
 from fsl.evaluation.sheets import Sheet, Tile
-from fsl.reports import Prediction, shown
-from fsl.searching.ledger import Trial
-from fsl.searching.settings import Search
+from fsl.reports import Prediction
 
 _MOST_CLASSES, _MOST_SHOTS = 10, 3
 _MOST_PREDICTIONS, _PREDICTIONS_IN_A_ROW = 600, 12
@@ -48,7 +46,7 @@ def draw_episode(classes: list[ExampleClass]) -> Image.Image:
         name = textwrap.fill(f"{slot + 1}. {row.name}", 18, max_lines=4)
         # A class's name is text, even with dollar signs in it.
         cells[0].set_ylabel(name, rotation=0, ha="right", va="center", parse_math=False)
-    return _rendered(figure)
+    return rendered(figure)
 
 
 def draw_sheet(sheet: Sheet) -> Image.Image:
@@ -68,7 +66,7 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
     down = [textwrap.fill(row.name, 18, max_lines=4) for row in sheet.rows]
     axes.set_xticks(range(columns), across, parse_math=False)
     axes.set_yticks(range(rows), down, parse_math=False)
-    return _rendered(figure)
+    return rendered(figure)
 
 
 def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preprocessing) -> bytes:
@@ -91,36 +89,6 @@ def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preproces
     return _png(figure)
 
 
-def draw_search(search: Search, trials: list[Trial]) -> Image.Image:
-    """Validation accuracy against each parameter, with a colour for each length of training."""
-    figure = Figure(figsize=(0.8 + 3.2 * max(1, len(search.space)), 3.6), layout="constrained")
-    (panels,) = figure.subplots(1, max(1, len(search.space)), sharey=True, squeeze=False)
-    for panel, (key, values) in zip(panels, search.space.items(), strict=False):
-        for rung, length in enumerate(search.lengths):
-            reached = [trial for trial in trials if len(trial.scores) > rung]
-            places = [trial.params[key] for trial in reached]
-            if isinstance(values, list):
-                # Side by side, so that trials with one value do not hide each other.
-                places = [
-                    values.index(t.params[key]) + 0.4 * (t.number / len(trials) - 0.5)
-                    for t in reached
-                ]
-            accuracies, intervals = (
-                [100 * getattr(trial.scores[rung], part) for trial in reached]
-                for part in ("accuracy", "ci95")
-            )
-            panel.errorbar(places, accuracies, intervals, fmt="o", ms=4, label=f"{length:.0%}")
-        if isinstance(values, list):
-            panel.set_xticks(range(len(values)), map(shown, values), parse_math=False)
-            panel.set_xlim(-0.5, len(values) - 0.5)
-        elif values.log:
-            panel.set_xscale("log")
-        panel.set_xlabel(key, parse_math=False)
-    panels[0].set_ylabel("validation accuracy, %")
-    figure.legend(*panels[0].get_legend_handles_labels(), title="length", loc="outside right upper")
-    return _rendered(figure)
-
-
 def _heated(tile: Tile) -> Image.Image:
     picture = _opened(tile.png).resize((_TILE, _TILE))
     if tile.heat is None:
@@ -134,7 +102,7 @@ def _opened(png: str) -> Image.Image:
     return Image.open(io.BytesIO(base64.b64decode(png)))
 
 
-def _rendered(figure: Figure) -> Image.Image:
+def rendered(figure: Figure) -> Image.Image:
     return Image.open(io.BytesIO(_png(figure)))
 
 

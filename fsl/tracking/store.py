@@ -13,16 +13,17 @@ from typing import NoReturn
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import LoggedModelOutput, Run
 from mlflow.exceptions import MlflowException
 
 from fsl.errors import UsageError, is_disk_full
 from fsl.home import home
-from fsl.models.saving import CARD, import_model
+from fsl.models.saving import CARD, FILES, import_model, read_card
 from fsl.records import digest
 from fsl.storage import Location, locate, locate_output
 from fsl.tracking import local
-from fsl.tracking.pyfunc import add_flavour
+from fsl.tracking.flavour import add_flavour
+from fsl.tracking.logger import RunLogger
 
 
 def tracking_uri() -> str:
@@ -42,6 +43,16 @@ def _as_global_store(uri: str) -> Iterator[None]:
         yield
     finally:
         mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _local_copy(source: Location, files: Sequence[str]) -> Iterator[str]:
+    with TemporaryDirectory() as folder:
+        for name in files:
+            Path(folder, name).write_bytes((source / name).read())
+        if CARD in files:
+            add_flavour(Path(folder))
+        yield folder
 
 
 class Store:
@@ -93,6 +104,22 @@ class Store:
         found = self.client.search_runs([experiment], f"tags.`fsl.id` = '{digest(str(folder))}'")
         return found[0] if found else None
 
+    def runs_by_folder(self) -> dict[str, Run]:
+        found, token = dict[str, Run](), None
+        while True:
+            page = self.client.search_runs([self.runs], page_token=token)
+            found |= {run.data.tags.get("fsl.folder", ""): run for run in page}
+            if not (token := page.token):
+                return found
+
+    def find_trainer(self, model: Location) -> Run | None:
+        """The run that logged these weights."""
+        weights = read_card(model).weights_sha256[:12]
+        if not weights.isalnum():
+            return None
+        found = self.client.search_runs([self.runs], f"tags.`fsl.weights` = '{weights}'")
+        return found[0] if found else None
+
     def places_of_data(self, fingerprint: str) -> list[Location]:
         if not fingerprint.isalnum():
             return []
@@ -101,22 +128,33 @@ class Store:
             *map(locate, {run.data.tags["fsl.data"] for run in runs if "fsl.data" in run.data.tags})
         ]
 
-    def find_or_create(
+    def logger(
         self, experiment: str, folder: Location, name: str, tags: dict[str, str] | None = None
-    ) -> Run:
-        if found := self.find(experiment, folder):
-            return found
+    ) -> RunLogger:
+        """Of the run that records `folder`, which is created if there is none."""
         tags = {"fsl.id": digest(str(folder)), "fsl.folder": str(folder), **(tags or {})}
-        return self.client.create_run(experiment, tags=tags, run_name=name)
+        run = self.find(experiment, folder) or self.client.create_run(experiment, None, tags, name)
+        return RunLogger(self.client, run)
 
-    def log_output(self, run_id: str, source: Location, files: Sequence[str]) -> None:
+    def log_output(self, run: RunLogger, source: Location, files: Sequence[str]) -> None:
         """A model goes into the artifact folder `model`, and anything else into `output`."""
-        with TemporaryDirectory() as folder:
-            for name in files:
-                Path(folder, name).write_bytes((source / name).read())
-            if CARD in files:
-                add_flavour(Path(folder))
-            self.client.log_artifacts(run_id, folder, "model" if CARD in files else "output")
+        with _local_copy(source, files) as folder:
+            self.client.log_artifacts(run.id, folder, "model" if CARD in files else "output")
+
+    def log_model(self, run: RunLogger, source: Location) -> None:
+        """Among the run's artifacts, and as a logged model, which the UI offers to register."""
+        client, card = self.client, read_card(source)
+        if run.tags.get("fsl.weights") == card.weights_sha256[:12]:
+            return
+        params, name = {key: str(value) for key, value in card.model}, re.sub(r"\W+", "-", run.name)
+        with _local_copy(source, FILES) as folder:
+            client.log_artifacts(run.id, folder, "model")
+            model = client.create_logged_model(run.experiment, name, run.id, params=params).model_id
+            client.log_model_artifacts(model, folder)
+        client.finalize_logged_model(model, "READY")
+        client.log_outputs(run.id, [LoggedModelOutput(model, 0)])
+        weights = card.weights_sha256[:12]
+        run.tag({"fsl.model": str(source), "fsl.model_id": model, "fsl.weights": weights})
 
     def fetch_model(self, uri: str) -> Location:
         """A local copy of the model at a `runs:/` or `models:/` URI."""

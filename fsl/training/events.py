@@ -49,6 +49,8 @@ class StageFinished(Settings):
     output: str
     reused: bool
     summary: dict[str, float]
+    text: str = ""
+    """What came of it, for the user."""
     files: tuple[str, ...] = FILES
     """Those in its folder that MLflow should hold too."""
 

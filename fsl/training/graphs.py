@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fsl.data.feed import Batch
+from fsl.data.loader import Batch
 from fsl.errors import first_line
 
 Step = Callable[[Batch], Tensor]

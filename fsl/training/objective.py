@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from fsl.data.augment import to_images
-from fsl.data.feed import Batch, BatchPlan
+from fsl.data.loader import Batch, BatchPlan
 from fsl.data.pool import Transform
 from fsl.models.methods.base import Method
 from fsl.models.saving import serialised

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fsl.data.feed import Batch
+from fsl.data.loader import Batch
+from fsl.distributed import ProcessGroup
 from fsl.hardware import Hardware
 from fsl.listener import LOG
 from fsl.records import Settings
-from fsl.team import Team
 from fsl.training.graphs import Graphed, Step
 from fsl.training.objective import Objective
 from fsl.training.optimizers import Optimizer
@@ -35,14 +35,14 @@ class Stepper:
         objective: Objective,
         settings: Optimisation,
         hardware: Hardware,
-        team: Team,
+        group: ProcessGroup,
         gpu: GpuSettings,
         note: Callable[[str], None] = LOG.note,
         settle: Callable[[], None] = lambda: None,
     ) -> None:
         self.optimizer = Optimizer(objective, settings, hardware)
         module: nn.Module = objective
-        if team.size > 1:
+        if group.world_size > 1:
             # Batch norm is per worker. The loop averages its statistics when they are needed.
             module = DistributedDataParallel(
                 objective, broadcast_buffers=False, gradient_as_bucket_view=True
@@ -53,7 +53,7 @@ class Stepper:
         self._run: Step = eager
         if hardware.is_gpu and gpu.compile:
             self._run = partial(step, torch.compile(module, dynamic=False))
-        if hardware.is_gpu and gpu.graph and team.size == 1:
+        if hardware.is_gpu and gpu.graph and group.world_size == 1:
             self._run = Graphed(self._run, eager, note, settle)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:

@@ -18,7 +18,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_engine_imports_neither_ray_nor_mlflow():
-    assert not imported_by("import fsl.pipeline.planning") & {"ray", "mlflow", "boto3"}
+    assert not imported_by("import fsl.stages.planning") & {"ray", "mlflow", "boto3"}
 
 
 def test_pack(fsl, patterns_folder, patterns, tmp_path):

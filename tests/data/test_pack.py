@@ -16,7 +16,7 @@ from fsl.data.shards import read_shard
 from fsl.errors import UsageError
 from fsl.records import digest
 from fsl.storage import locate
-from tests.helpers import Notes, flip_a_bit, make_job, pack_folder, run_job, save
+from tests.helpers import Notes, flip_a_bit, make_spec, pack_folder, run_recipe, save
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ api.pack({str(source)!r}, {str(tmp_path / "packed")!r}, shard_images=24, listene
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     assert len(list(tmp_path.glob("packed/*.tar"))) == 8
     with pytest.raises(UsageError, match="has not finished"):
-        make_job(tmp_path / "packed")
+        make_spec(tmp_path / "packed")
     assert pack_folder(source, tmp_path / "packed", shard_images=48).manifest == patterns.manifest
     assert set(locate(tmp_path / "packed").sizes()) == set(patterns.root.sizes())
 
@@ -154,9 +154,9 @@ def test_deep_images_share_one_range_which_the_model_then_keeps(tmp_path):
         for number in range(3):
             values = generator.integers(0, top, (16, 16), np.uint16)
             save(source / f"{name}/{number}.png", Image.fromarray(values))
-    job, _ = run_job(dataset := pack_folder(source, tmp_path / "packed"), {"way": 2})
-    predictor = api.load(job.run.model.uri, source)
-    for split in job.splits.values():
+    spec, _ = run_recipe(dataset := pack_folder(source, tmp_path / "packed"), {"way": 2})
+    predictor = api.load(spec.run.model.uri, source)
+    for split in spec.splits.values():
         for sample in read_shard(split, split.shards[0]):
             file = source / sample.file
             expected = np.asarray(Image.open(file)) // 16

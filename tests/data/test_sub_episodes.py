@@ -5,12 +5,8 @@ from hypothesis import strategies as st
 
 from fsl.data.episodes import ABSENT, EpisodeShape, Sampler
 from fsl.data.sub_episodes import SubEpisodes
-from fsl.hardware import Hardware
-from fsl.pipeline.workshop import Workshop
-from fsl.team import Team
-from fsl.training.events import EventWriter
-from fsl.training.objective import Objective
-from tests.helpers import make_job
+from fsl.distributed import ProcessGroup
+from tests.helpers import make_spec, worker_of
 
 
 @given(st.lists(st.integers(4, 9), min_size=6, max_size=9), st.integers(1, 3), st.booleans())
@@ -34,19 +30,13 @@ def test_each_is_a_sound_episode_of_the_embedded_images(sizes, shot, mixed_shots
 
 def test_two_workers_draw_between_them_what_one_does(patterns):
     overrides = {"episodic.way": 8, "episodic.shot": 2, "episodic.sub_episodes": 3}
-    job = make_job(patterns, overrides | {"episodic.mixed_shots": True})
+    spec = make_spec(patterns, overrides | {"episodic.mixed_shots": True})
 
-    def drawn(team):
-        shop = Workshop(
-            job.recipe,
-            job.splits["train"],
-            job.splits["val"],
-            Hardware.detect(),
-            team,
-            EventWriter(None),
-        )
-        batch = shop.feed(Objective(torch.nn.Identity(), shop.plan("episodic")), shop.train)(5)
+    def drawn(group):
+        batch = spec.stages[-1].prepare(worker_of(spec, group=group), {})[1](5)
         return batch.items[batch.episodes.support], batch.episodes.support_labels
 
-    for whole, *parts in zip(drawn(Team()), drawn(Team(0, 2)), drawn(Team(1, 2)), strict=True):
+    for whole, *parts in zip(
+        drawn(ProcessGroup()), drawn(ProcessGroup(0, 2)), drawn(ProcessGroup(1, 2)), strict=True
+    ):
         assert len(whole) == 6 and torch.equal(whole, torch.cat(parts))

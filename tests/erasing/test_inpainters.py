@@ -8,7 +8,7 @@ from fsl.erasing.edge_connect import EdgeConnect, canny
 from fsl.erasing.inpainters import OnnxInpainter, hole_error, inpaint
 from fsl.errors import UsageError
 from fsl.hardware import Hardware
-from tests.helpers import EDGE_CONNECT, ERASING, onnx_inpainter, run_job
+from tests.helpers import EDGE_CONNECT, ERASING, onnx_inpainter, run_recipe
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
 MAKERS = {
@@ -83,6 +83,6 @@ def test_in_one_loss_each_side_of_the_contest_moves_only_itself():
 
 def test_edge_connect_learns_to_beat_the_mean_colour(glyphs):
     overrides = ERASING | EDGE_CONNECT | {"inpainter.width": 4, "inpainter.steps": 80}
-    _, result = run_job(glyphs, overrides | {"erase.k": 1, "inpainter.lr": 0.01}, test=False)
+    _, result = run_recipe(glyphs, overrides | {"erase.k": 1, "inpainter.lr": 0.01}, test=False)
     measures = result.stages["inpainter"].measures
     assert measures["val_hole_error"] < 0.9 * measures["val_mean_colour_error"]

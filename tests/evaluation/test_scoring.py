@@ -4,12 +4,12 @@ import torch
 
 from fsl.data.episodes import ABSENT, Sampler
 from fsl.data.pool import Pool
+from fsl.distributed import ProcessGroup
 from fsl.evaluation.scoring import Protocol, answer
 from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNetSettings
-from fsl.team import Team
 
 
 def test_accuracies_equal_a_loop_over_episodes_and_queries():
@@ -20,7 +20,7 @@ def test_accuracies_equal_a_loop_over_episodes_and_queries():
     settings = ProtoNetSettings(distance="euclidean")
     model = build(settings, Dimensions(image_size=16, way=4, base_classes=2))
     pool = Pool(torch.from_numpy(features)[:, None, None], labels)
-    fast = answer(model, pool, protocol, Hardware.detect(), Team())
+    fast = answer(model, pool, protocol, Hardware.detect(), ProcessGroup())
 
     episodes = Sampler(labels, protocol.shape).draw(np.random.default_rng(0), 40).episodes(2)
     slow = []

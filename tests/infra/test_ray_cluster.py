@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from fsl.cluster.capacity import read_autoscaler_limits
+from fsl.launch.resources import read_autoscaler_limits
 from tests.infra.files import grants, read, run, stack, write_program
 
 pytestmark = pytest.mark.stack

@@ -3,7 +3,7 @@ import shlex
 import pytest
 import yaml
 
-from fsl.cluster.capacity import declared_capacity, read_autoscaler_limits
+from fsl.launch.resources import declared_capacity, read_autoscaler_limits
 from tests.infra.files import ROOT, locked_versions, read
 
 JOB = yaml.safe_load(read("infra/rayjob.yaml"))

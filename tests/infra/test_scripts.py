@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from fsl.cluster.capacity import Nodes, declared_capacity
+from fsl.launch.resources import Nodes, declared_capacity
 from tests.infra.files import run, write_program
 
 ALLOCATION = {

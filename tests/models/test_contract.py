@@ -11,14 +11,14 @@ from fsl.data.augment import to_images
 from fsl.data.episodes import EpisodeShape, Sampler
 from fsl.data.images import Preprocessing, to_pixels
 from fsl.data.pool import load_pool
+from fsl.distributed import ProcessGroup
 from fsl.errors import UsageError
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
 from fsl.predicting.predictor import Predictor
 from fsl.storage import locate
-from fsl.team import Team
-from tests.helpers import SMALL_MODELS, flip_a_bit, run_job
+from tests.helpers import SMALL_MODELS, flip_a_bit, run_recipe
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
 LEARN_TO_COMPARE = ("forget-update", "update-only", "tcn", "gru", "lstm", "relationnet", "snail")
@@ -44,8 +44,8 @@ def trained(request, glyphs, tmp_path_factory):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSL_HOME", str(tmp_path_factory.getbasetemp() / "contract"))
-        job, result = run_job(glyphs, overrides)
-    return load_model(job.run.model), result
+        spec, result = run_recipe(glyphs, overrides)
+    return load_model(spec.run.model), result
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,11 @@ def test_evaluation_leaves_it_unchanged(trained, glyphs):
     model = trained[0].train()
     before = {name: value.clone() for name, value in model.state_dict().items()}
     evaluate(
-        model, glyphs.split("val"), Protocol(way=5, shot=5, queries=3, episodes=5), CPU, Team()
+        model,
+        glyphs.split("val"),
+        Protocol(way=5, shot=5, queries=3, episodes=5),
+        CPU,
+        ProcessGroup(),
     )
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 

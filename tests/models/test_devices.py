@@ -12,9 +12,9 @@ from fsl.errors import UsageError
 from fsl.hardware import Hardware, gpu_problem
 from fsl.models.methods import build, parse_settings
 from fsl.models.methods.base import Dimensions
-from fsl.pipeline.job import work
+from fsl.stages.runner import run_stages, start_worker
 from fsl.training.events import EventReader, Note
-from tests.helpers import SMALL_MODELS, make_job
+from tests.helpers import SMALL_MODELS, make_spec
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs CUDA to fail")
 
@@ -77,8 +77,8 @@ def test_a_tensor_that_is_left_on_the_host_is_noticed():
 @without_a_gpu
 def test_a_worker_that_was_given_a_gpu_and_finds_none_stops_with_the_cause(patterns):
     with pytest.raises(UsageError, match=r"(?s)given a GPU.*cannot use the GPU: \w.*R580"):
-        work(job := make_job(patterns), has_gpu=True)
-    assert not list(EventReader(job.run.events).new_events())
+        start_worker(spec := make_spec(patterns), has_gpu=True)
+    assert not list(EventReader(spec.run.events).new_events())
 
 
 @without_a_gpu
@@ -86,9 +86,9 @@ def test_a_gpu_that_cannot_be_used_is_reported(patterns, monkeypatch):
     assert gpu_problem() is None
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    work(job := make_job(patterns))
+    run_stages(spec := make_spec(patterns))
     (note,) = (
-        event for event in EventReader(job.run.events).new_events() if isinstance(event, Note)
+        event for event in EventReader(spec.run.events).new_events() if isinstance(event, Note)
     )
     assert note.text.startswith("Training on the CPU. torch")
 

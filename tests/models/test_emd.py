@@ -13,7 +13,7 @@ from fsl.models.methods.base import Dimensions
 from fsl.models.methods.emd import EmdFcnSettings, EmdSamplingSettings
 from fsl.models.saving import load_model
 from fsl.models.transport import transport
-from tests.helpers import run_job
+from tests.helpers import run_recipe
 from tests.reference import emd as literal
 
 SIZE = Dimensions(image_size=48, way=3, base_classes=2)
@@ -32,9 +32,9 @@ def test_scores_of_a_trained_backbone_are_within_0_005_of_the_exact_solvers(glyp
         "pretrain": {"kind": "classify", "steps": 40, "batch": 32, "lr": 0.1, "image_size": 32}
     }
     overrides = {"model.method": "classifier", "model.width": 32, "stages": stages}
-    job, _ = run_job(glyphs, overrides | {"image_size": 32}, test=False)
+    spec, _ = run_recipe(glyphs, overrides | {"image_size": 32}, test=False)
     model = build(EmdFcnSettings(width=32), SIZE).eval()
-    model.backbone = load_model(job.run.model).backbone
+    model.backbone = load_model(spec.run.model).backbone
     pixels = load_pool(glyphs.split("val"), 84, Hardware(torch.device("cpu"), torch.float32)).items
     with torch.no_grad():
         prototypes, queries = model.embed(to_images(pixels[::9][:35])).split([5, 30])

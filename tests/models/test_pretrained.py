@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from fsl import api
+from fsl.config.overrides import resolve
 from fsl.data.frozen import FeatureCache
 from fsl.data.images import to_pixels
 from fsl.errors import UsageError
@@ -14,11 +15,10 @@ from fsl.models.backbones import Backbone
 from fsl.models.backbones.pretrained import TimmMaps
 from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import load_model
-from fsl.pipeline.job import work
-from fsl.pipeline.resolving import resolve
 from fsl.predicting.predictor import Predictor
+from fsl.stages.runner import run_stages
 from fsl.storage import locate
-from tests.helpers import make_job, run_job, save
+from tests.helpers import make_spec, run_recipe, save
 
 VIT, RESNET = "timm/test_vit.r160_in1k", "timm/test_resnet.r160_in1k"
 SHORT = {"episodic.steps": 3, "episodic.validations": 1, "image_size": 64, "test.episodes": 20}
@@ -78,7 +78,7 @@ def test_a_support_keeps_the_framing_that_it_was_made_with(published, home, tmp_
         wide.paste(name, (0, 0, 90, 100))
         save(tmp_path / f"support/{name}/0.png", wide)
     images = sorted(tmp_path.glob("support/*/*"))
-    first = Predictor(pretrained_model(RESNET, locate(home), first_format=True))
+    first = Predictor(pretrained_model(RESNET, locate(home), format1=True))
     first.add_support(tmp_path / "support").save_support(tmp_path / "saved")
     # The centre squares are all grey.
     assert api.load(RESNET, tmp_path / "saved").probabilities(images).tolist() == [[0.5] * 2] * 2
@@ -97,7 +97,10 @@ def test_a_shipped_recipe_suits_itself_and_keeps_what_was_asked():
     recipe, (stage,) = request.recipe, request.recipe.stages.values()
     assert (recipe.image_size, recipe.model.features) == (160, "pooled")
     assert stage.lr * stage.backbone_rate == pytest.approx(1e-5)
-    assert recipe.start_of("episodic") == VIT and "Skipped the stage pretrain" in request.notes[0]
+    assert (
+        recipe.last_stage.needs(recipe)["start"] == VIT
+        and "Skipped the stage pretrain" in request.notes[0]
+    )
     asked = {"image_size": 96, "pretrain.steps": 5, "episodic.lr": 0.02}
     recipe = resolve("protonet", {"model.backbone": VIT} | asked).recipe
     assert recipe.image_size == 96 and recipe.stages["pretrain"].image_size is None
@@ -120,8 +123,8 @@ def test_a_shipped_recipe_suits_itself_and_keeps_what_was_asked():
 def test_training_starts_from_the_published_weights(
     published, patterns, recipe, overrides, least, most
 ):
-    job, result = run_job(patterns, {"model.backbone": RESNET} | SHORT | overrides, recipe)
-    ours = dict(load_model(job.run.model).backbone.layers[0].network.named_parameters())
+    spec, result = run_recipe(patterns, {"model.backbone": RESNET} | SHORT | overrides, recipe)
+    ours = dict(load_model(spec.run.model).backbone.layers[0].network.named_parameters())
     theirs = dict(published[RESNET].named_parameters())
     assert least <= max((ours[name] - theirs[name]).abs().max() for name in ours) <= most
     assert result.baseline.accuracy > 0.5
@@ -131,11 +134,11 @@ def test_a_frozen_backbone_embeds_each_streamed_image_once(published, patterns, 
     frozen = {"model.backbone": VIT, "model.method": "can", "episodic.freeze_backbone": True}
     stages = {"episodic": {"kind": "episodic", "steps": 60, "batch": 2, "queries": 2, "lr": 0.01}}
     overrides = {"model": {"method": "can"}, "stages": stages, "image_size": 64, "pool_gb": 0.0004}
-    job, seen, original = make_job(patterns, overrides | frozen, test=False), [], TimmMaps.forward
+    spec, seen, original = make_spec(patterns, overrides | frozen, test=False), [], TimmMaps.forward
     monkeypatch.setattr(TimmMaps, "forward", lambda s, x: seen.append(len(x)) or original(s, x))
     loads, load = [], FeatureCache.load
     monkeypatch.setattr(FeatureCache, "load", lambda s, p: loads.append(p.images) or load(s, p))
-    work(replace(job, illustrate=False))
+    run_stages(replace(spec, illustrate=False))
     assert sum(loads) > 3 * 240
     # Single blank images find the maps' shape.
     assert sum(count for count in seen if count > 1) == 240 + 144
@@ -145,7 +148,7 @@ def test_a_wrong_name_and_missing_weights(published, patterns, patterns_folder):
     with pytest.raises(UsageError, match=r"Did you mean resnet18\.a1_in1k"):
         api.load("timm/resnet18.a1_in1")
     with pytest.raises(UsageError, match="timm has no model"):
-        make_job(patterns, {"model.backbone": "timm/hf-hub:some/thing"})
+        make_spec(patterns, {"model.backbone": "timm/hf-hub:some/thing"})
     with pytest.raises(UsageError, match="Cannot download timm/test_convnext"):
         api.load("timm/test_convnext")
 

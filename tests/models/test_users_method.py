@@ -8,7 +8,7 @@ import pytest
 
 from fsl import api
 from fsl.errors import UsageError
-from tests.helpers import make_job, run_job
+from tests.helpers import make_spec, run_recipe
 
 EXAMPLE = re.search(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/own-method.md").read_text(), re.S
@@ -25,14 +25,14 @@ def module(tmp_path, monkeypatch):
 
 
 def test_it_trains_loads_and_predicts(module, patterns, patterns_folder):
-    job, result = run_job(patterns, OWN)
+    spec, result = run_recipe(patterns, OWN)
     assert result.test.accuracy > 0.8
-    predictor = api.load(job.run.model.uri, patterns_folder / "test")
+    predictor = api.load(spec.run.model.uri, patterns_folder / "test")
     assert predictor.model.settings.scale == 0.2
     assert predictor.predict(patterns_folder / "test/test003/0.png")[0].label == "test003"
     module.write_text(EXAMPLE + "\nEDITED = True\n")
-    edited, result = run_job(patterns, OWN)
-    assert edited.run.name != job.run.name and result.reused == ["pretrain"]
+    edited, result = run_recipe(patterns, OWN)
+    assert edited.run.name != spec.run.name and result.reused == ["pretrain"]
 
 
 @pytest.mark.parametrize(
@@ -46,5 +46,5 @@ def test_it_trains_loads_and_predicts(module, patterns, patterns_folder):
 )
 def test_mistakes(module, patterns, overrides, message):
     with pytest.raises(UsageError, match=message):
-        make_job(patterns, overrides)
+        make_spec(patterns, overrides)
     assert "this" not in sys.modules

@@ -14,7 +14,7 @@ from fsl.models.methods.base import Dimensions
 from fsl.models.methods.forget_update import ForgetUpdateSettings
 from fsl.models.methods.protonet import ProtoNet
 from fsl.predicting.head import adapt_head
-from tests.helpers import SMALL_MODELS, Notes, run_job, write_classes
+from tests.helpers import SMALL_MODELS, Notes, run_recipe, write_classes
 
 NAMES = ["=1+1", "猫 $x^$ #1", "[red]\x1b[2J"]
 
@@ -75,7 +75,7 @@ def test_a_saved_support_is_added_to_and_embedded_once(tiny_model, support, tmp_
 def test_a_support_is_refused_by_another_model_or_when_cut(tiny_model, support, patterns, tmp_path):
     file = tmp_path / "saved"
     api.load(tiny_model, support).save_support(file)
-    other, _ = run_job(patterns, {"seed": 1}, test=False)
+    other, _ = run_recipe(patterns, {"seed": 1}, test=False)
     with pytest.raises(UsageError, match="another model"):
         api.load(other.run.model.uri, file)
     file.write_bytes(file.read_bytes()[:-9])

@@ -1,11 +1,15 @@
 """Training and evaluation through the API, with a real SQLite store and without Ray."""
 
+import html
+import json
+from pathlib import Path
+
 import pytest
 import yaml
 from PIL import Image
 
 from fsl import api
-from fsl.data.feed import Feed
+from fsl.data.loader import BatchLoader
 from fsl.errors import FslError, UsageError
 from fsl.storage import locate
 from tests.helpers import EDGE_CONNECT, ERASING, TINY, write_classes
@@ -49,6 +53,38 @@ def test_a_run_holds_all_that_was_promised(client, patterns, tmp_path, monkeypat
     assert train(patterns, overrides={"episodic.lr": 0.002}) == report
 
 
+def test_a_run_is_as_mlflows_ui_expects_it(client, patterns):
+    report = train(patterns, test=False)
+    run = client.get_run(train(patterns).run_id)
+    (model,) = client.search_logged_models([run.info.experiment_id])
+    assert (model.status, model.source_run_id) == ("READY", report.run_id)
+    assert [output.model_id for output in run.outputs.model_outputs] == [model.model_id]
+    assert {metric.key for metric in model.metrics} >= {"val_accuracy", "test_accuracy"}
+    scored = api.evaluate(model.model_uri, data=str(patterns.root), episodes=50)
+    assert scored.accuracy == run.data.metrics["test_accuracy"]
+    contexts = {tag.value for each in run.inputs.dataset_inputs for tag in each.tags}
+    assert contexts == {"training", "validation", "test"}
+    description = run.data.tags["mlflow.note.content"]
+    assert f"{scored.accuracy:.2%}" in description
+    for name in report.stages:
+        assert f"/runs/{run.data.tags[f'fsl.stage.{name}']}/artifacts)" in description
+    histories = (client.get_metric_history(report.run_id, key) for key in run.data.metrics)
+    assert sum(len(history) == 1 for history in histories) <= 6
+
+
+def test_a_description_holds_names_as_text_and_the_users_own_stays(client, patterns, tmp_path):
+    recipe = tmp_path / "[a](b) <img> *c*.yaml"
+    recipe.write_bytes(Path(TINY).read_bytes())
+    options = {"data": str(patterns.root), "workers": 0}
+    run_id = api.train(str(recipe), test=False, **options).run_id
+    description = client.get_run(run_id).data.tags["mlflow.note.content"]
+    assert recipe.stem in html.unescape(description)
+    assert not any(markup in description for markup in ("[a]", "<img", "*c*"))
+    client.set_tag(run_id, "mlflow.note.content", "mine")
+    api.train(str(recipe), **options)
+    assert client.get_run(run_id).data.tags["mlflow.note.content"] == "mine"
+
+
 def test_runs_link_to_the_stage_that_they_share(client, patterns):
     first, second = train(patterns), train(patterns, overrides={"episodic.lr": 0.001}, test=False)
     links = [
@@ -62,15 +98,15 @@ def test_runs_link_to_the_stage_that_they_share(client, patterns):
 
 @pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "KILLED"), (FslError, "FAILED")])
 def test_the_status_is_true_and_a_resume_logs_no_step_twice(client, patterns, error, status):
-    original = Feed.__call__
+    original = BatchLoader.__call__
 
-    def feed(self, step):
+    def loader(self, step):
         if step == 14:
             raise error("the cause")
         return original(self, step)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Feed, "__call__", feed)
+        patch.setattr(BatchLoader, "__call__", loader)
         with pytest.raises(error):
             train(patterns)
     assert statuses(client) == [("episodic", status), ("pretrain", "FINISHED"), ("tiny", status)]
@@ -110,11 +146,13 @@ def test_evaluate_reports_variances_and_logs_activation_maps(client, patterns):
     report = train(patterns, overrides={"image_size": 32})
     first = report.stages["pretrain"].output
     scored = api.evaluate(report.name, data=str(patterns.root), episodes=50, against=first)
-    assert scored.against == report.baseline and scored.difference == report.gain
+    assert scored.difference.accuracy == pytest.approx(scored.accuracy - scored.against.accuracy)
     assert 0 < scored.variance.intra_class < scored.variance.inter_class < 1
-    metrics = client.get_run(scored.run_id).data.metrics
-    assert metrics["test_intra_class_variance"] == scored.variance.intra_class
-    assert metrics["test_against_inter_class_variance"] == scored.against_variance.inter_class
+    result = json.loads(Path(client.download_artifacts(scored.run_id, "result.json")).read_text())
+    assert result["variance"]["intra_class"] == scored.variance.intra_class
+    run, trained = client.get_run(scored.run_id), client.get_run(report.run_id)
+    assert f"/runs/{report.run_id})" in run.data.tags["mlflow.note.content"]
+    assert run.inputs.model_inputs[0].model_id == trained.outputs.model_outputs[0].model_id
     assert "activations.png" in artifacts(client, scored.run_id)
 
 
@@ -126,8 +164,8 @@ def test_erase_makes_copies_that_a_training_then_reuses(client, patterns):
     assert api.erase(protonet.name, k=2, overrides=EDGE_CONNECT, **options).shards == erased.shards
     run = client.get_run(erased.run_id)
     assert run.info.status == "FINISHED" and "erase.png" in artifacts(client, erased.run_id)
-    assert run.data.metrics["inpainter/val_hole_error"] > 0
     inpainter = run.data.tags["fsl.stage.inpainter"]
+    assert client.get_run(inpainter).data.metrics["val_hole_error"] > 0
     assert "output/inpainter.safetensors" in artifacts(client, inpainter, "output")
 
     csei = train(patterns, overrides=ERASING | EDGE_CONNECT)

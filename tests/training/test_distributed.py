@@ -10,27 +10,24 @@ import pytest
 import torch
 from torch import distributed
 
-from fsl.data.feed import Feed
 from fsl.data.pool import load_pool
+from fsl.distributed import ProcessGroup
 from fsl.erasing.copies import Eraser
 from fsl.evaluation.scoring import Protocol, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
-from fsl.pipeline import job as job_module
-from fsl.pipeline.model_stage import ModelTraining
-from fsl.pipeline.workshop import Workshop
-from fsl.team import Team
-from fsl.training.events import EventWriter
-from fsl.training.objective import MethodObjective
+from fsl.stages.runner import run_stages
+from fsl.stages.training import TrainingStage
 from fsl.training.stepping import Stepper
 from tests.helpers import (
     EDGE_CONNECT,
     ERASING,
     SMALL_MODELS,
     erased_split,
-    make_job,
+    make_spec,
     pack_folder,
-    work_until,
+    run_until,
+    worker_of,
 )
 
 LAG = 3
@@ -39,36 +36,32 @@ CPU = Hardware(torch.device("cpu"), torch.float32)
 PROTOCOL = Protocol(way=3, shot=1, queries=5, episodes=31)
 
 
-def first_step(job, team, batch_of):
+def first_step(spec, group, batch_of):
     """The gradients of the last stage's first step, on the batch of the worker `batch_of`."""
-    name = job.recipe.last_stage
-    shop = Workshop(
-        job.recipe, job.splits["train"], job.splits["val"], CPU, team, EventWriter(None)
-    )
-    objective = MethodObjective(ModelTraining(shop, name).starting_model(), shop.plan(name))
-    batch = Feed(shop.train, objective.plan, shop.load, 10_000, CPU.device, batch_of)(0)
-    Stepper(objective, job.recipe.stages[name], CPU, team, job.recipe.gpu)(batch, 0.0)
+    stage, worker = spec.stages[-1], worker_of(spec, hardware=CPU, group=batch_of)
+    objective, loader = stage.prepare(worker, {})
+    Stepper(objective, stage, CPU, group, spec.recipe.gpu)(loader(0), 0.0)
     return {name: parameter.grad for name, parameter in objective.named_parameters()}
 
 
 def worker(folder, rank):
     distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
     torch.set_num_threads(1)
-    team = Team.current()
-    with open(f"{folder}/jobs", "rb") as file:
-        jobs = pickle.load(file)
-    seen = {name: first_step(jobs[name], team, team) for name in NAMES}
+    group = ProcessGroup.current()
+    with open(f"{folder}/specs", "rb") as file:
+        specs = pickle.load(file)
+    seen = {name: first_step(specs[name], group, group) for name in NAMES}
 
-    original, states = Workshop.fit, []
+    original, states = TrainingStage.fit, []
 
-    def fit(self, name, objective, *rest):
-        fields = original(self, name, objective, *rest)
+    def fit(self, worker, objective, *rest):
+        fields = original(self, worker, objective, *rest)
         states.append(objective.model.state_dict())
         return fields
 
-    Workshop.fit = fit
+    TrainingStage.fit = fit
     # One worker erases for longer than a collective may wait.
-    erase, gather, waits = Eraser.shard, Team.gather, []
+    erase, gather, waits = Eraser.shard, ProcessGroup.all_gather, []
 
     def timed_gather(self, value):
         started = time.monotonic()
@@ -78,19 +71,19 @@ def worker(folder, rank):
         return values
 
     Eraser.shard = lambda *arguments: time.sleep(LAG * rank) or erase(*arguments)
-    Team.gather = timed_gather
-    job_module.work(jobs["erasing"])
+    ProcessGroup.all_gather = timed_gather
+    run_stages(specs["erasing"])
     seen["waits"] = torch.tensor(waits)
     seen["inpainter"], seen["erasing"] = states[-2:]
-    job_module.work(jobs["alone"])
+    run_stages(specs["alone"])
     seen["alone"] = states[-1]
-    work_until(jobs["stopped"], 23)
-    job_module.work(jobs["stopped"])
+    run_until(specs["stopped"], 23)
+    run_stages(specs["stopped"])
     seen["stopped"] = states[-1]
-    one_shard = jobs["alone"].splits["test"].sample(1, 3, 1)
-    for key, split in {"all": jobs["alone"].splits["test"], "one": one_shard}.items():
-        model = load_model(jobs["alone"].run.model)
-        seen[key] = evaluate(model, split, PROTOCOL, CPU, team).slots
+    one_shard = specs["alone"].splits["test"].sample(1, 3, 1)
+    for key, split in {"all": specs["alone"].splits["test"], "one": one_shard}.items():
+        model = load_model(specs["alone"].run.model)
+        seen[key] = evaluate(model, split, PROTOCOL, CPU, group).slots
     torch.save(seen, f"{folder}/rank{rank}")
     distributed.destroy_process_group()
 
@@ -102,17 +95,17 @@ def group(patterns_folder, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSL_HOME", str(folder / "home"))
         classify = {"stages": {"only": {"kind": "classify", "steps": 1, "batch": 8, "lr": 1}}}
-        jobs = {
-            name: make_job(
+        specs = {
+            name: make_spec(
                 data,
                 {"image_size": 32, "model": model} | (classify if name == "classifier" else {}),
             )
             for name, model in SMALL_MODELS.items()
         }
-        jobs["erasing"] = make_job(data, ERASING | EDGE_CONNECT | {"episodic.optimizer": "muon"})
+        specs["erasing"] = make_spec(data, ERASING | EDGE_CONNECT | {"episodic.optimizer": "muon"})
         windows = {"pool_gb": 230 * 768e-9, "way": 3}
-        jobs |= {n: make_job(data, windows, name=n, fresh=True) for n in ("alone", "stopped")}
-    (folder / "jobs").write_bytes(pickle.dumps(jobs))
+        specs |= {n: make_spec(data, windows, name=n, fresh=True) for n in ("alone", "stopped")}
+    (folder / "specs").write_bytes(pickle.dumps(specs))
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
     workers = [
         subprocess.Popen([sys.executable, __file__, folder, str(rank)], env=environment)
@@ -123,13 +116,15 @@ def group(patterns_folder, tmp_path_factory):
     finally:
         for process in workers:
             process.kill()
-    return jobs, [torch.load(folder / f"rank{rank}") for rank in range(2)]
+    return specs, [torch.load(folder / f"rank{rank}") for rank in range(2)]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_gradient_is_the_mean_of_each_workers_batch_in_one_process(group, name):
-    jobs, ranks = group
-    first, second = (first_step(jobs[name], Team(), Team(rank, 2)) for rank in range(2))
+    specs, ranks = group
+    first, second = (
+        first_step(specs[name], ProcessGroup(), ProcessGroup(rank, 2)) for rank in range(2)
+    )
     assert not any(torch.equal(first[key], second[key]) for key in first if "backbone" in key)
     mean = {key: (first[key] + second[key]) / 2 for key in first}
     for seen in ranks:
@@ -143,10 +138,10 @@ def test_workers_hold_identical_weights_and_statistics(group):
 
 
 def test_two_workers_erase_every_shard_between_them(group):
-    job = group[0]["erasing"]
-    erased = erased_split(job, 3)
-    assert len(erased.shards) == len(job.splits["train"].shards) > 2
-    pool, originals = (load_pool(split, 32, CPU) for split in (erased, job.splits["train"]))
+    spec = group[0]["erasing"]
+    erased = erased_split(spec, 3)
+    assert len(erased.shards) == len(spec.splits["train"].shards) > 2
+    pool, originals = (load_pool(split, 32, CPU) for split in (erased, spec.splits["train"]))
     assert torch.equal(pool.items, originals.items) and (pool.labels == originals.labels).all()
 
 
@@ -161,11 +156,11 @@ def test_two_workers_resume_to_the_same_weights(group):
 
 
 def test_two_workers_score_the_episodes_of_one_process_even_from_one_shard(group):
-    jobs, ranks = group
-    model, split = load_model(jobs["alone"].run.model), jobs["alone"].splits["test"]
+    specs, ranks = group
+    model, split = load_model(specs["alone"].run.model), specs["alone"].splits["test"]
     assert len(split.sample(1, 3, 1).shards) == 1
     for key, part in {"all": split, "one": split.sample(1, 3, 1)}.items():
-        expected = evaluate(model, part, PROTOCOL, CPU, Team()).slots.tolist()
+        expected = evaluate(model, part, PROTOCOL, CPU, ProcessGroup()).slots.tolist()
         assert ranks[0][key].tolist() == ranks[1][key].tolist() == expected
 
 

@@ -8,14 +8,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from fsl.distributed import ProcessGroup
 from fsl.hardware import Hardware
-from fsl.pipeline.model_stage import ModelTraining
-from fsl.pipeline.workshop import Workshop
-from fsl.team import Team
-from fsl.training.events import EventWriter
 from fsl.training.graphs import Graphed, Trace, can_replay
 from fsl.training.stepping import GpuSettings, Stepper
-from tests.helpers import SMALL_MODELS, make_job
+from tests.helpers import SMALL_MODELS, make_spec, worker_of
 
 CPU = torch.device("cpu")
 
@@ -34,15 +31,18 @@ def test_every_method_takes_the_same_step_each_time_and_reads_nothing_back(name,
     stage |= {"optimizer": "muon", "augment": {"min_side": 0.7, "colour": 0.3, "box": 0.5}}
     if name == "classifier":
         stage = {"kind": "classify", "steps": 3, "batch": 8, "lr": 1, "optimizer": "adam"}
-    job = make_job(
+    spec = make_spec(
         patterns, {"image_size": 32, "model": SMALL_MODELS[name], "stages": {"a": stage}}
     )
-    hardware, splits = Hardware.detect(), job.splits
-    shop = Workshop(job.recipe, splits["train"], splits["val"], hardware, Team(), EventWriter(None))
-    objective, feed = ModelTraining(shop, "a").prepare()
-    stepper = Stepper(objective, job.recipe.stages["a"], hardware, Team(), GpuSettings(graph=False))
-    stepper(feed(0), 0.01)
-    first, second = traces(lambda batch: stepper(batch, 0.01), [feed(1), feed(2)], hardware.device)
+    hardware = Hardware.detect()
+    objective, loader = spec.stages[0].prepare(worker_of(spec), {})
+    stepper = Stepper(
+        objective, spec.recipe.stages["a"], hardware, ProcessGroup(), GpuSettings(graph=False)
+    )
+    stepper(loader(0), 0.01)
+    first, second = traces(
+        lambda batch: stepper(batch, 0.01), [loader(1), loader(2)], hardware.device
+    )
     assert any("backward" in call for call in first.calls)
     assert can_replay(first, second)
 
@@ -97,12 +97,9 @@ def test_a_failed_capture_goes_on_without_a_graph_and_says_so(monkeypatch):
 
 
 def test_a_stepper_is_freed_without_the_garbage_collector(patterns):
-    job, hardware = make_job(patterns), Hardware.detect()
-    shop = Workshop(
-        job.recipe, job.splits["train"], job.splits["val"], hardware, Team(), EventWriter(None)
-    )
-    objective, _ = ModelTraining(shop, "episodic").prepare()
-    arguments = objective, job.recipe.stages["episodic"], hardware, Team(), GpuSettings()
+    spec, hardware = make_spec(patterns), Hardware.detect()
+    objective, _ = spec.stages[-1].prepare(worker_of(spec), {})
+    arguments = objective, spec.recipe.stages["episodic"], hardware, ProcessGroup(), GpuSettings()
     # The first optimiser's imports keep its frames.
     Stepper(*arguments)
     reference = weakref.ref(Stepper(*arguments))

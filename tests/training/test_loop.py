@@ -6,18 +6,18 @@ import torch
 
 from fsl.errors import FslError
 from fsl.models.saving import load_model
-from fsl.pipeline.job import work
 from fsl.reports import Score
+from fsl.stages.runner import run_stages
 from fsl.training import loop, stepping
-from tests.helpers import make_job, metrics_of, run_job, work_until
+from tests.helpers import make_spec, metrics_of, run_recipe, run_until
 
 FORGET_UPDATE = {"model.method": "forget-update", "model.channel_vector": 2, "model.filter_size": 2}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU sums in no fixed order")
 
 
-def weights(job):
-    return load_model(job.run.model).state_dict()
+def weights(spec):
+    return load_model(spec.run.model).state_dict()
 
 
 @needs_cpu
@@ -32,14 +32,14 @@ def weights(job):
     ids=["plain", "windows", "plateau", "frozen"],
 )
 def test_a_run_stopped_and_resumed_ends_with_the_same_weights(patterns, overrides, monkeypatch):
-    alone, expected = run_job(patterns, overrides, name="alone")
-    stopped = make_job(patterns, overrides, name="stopped", fresh=True)
-    assert work_until(stopped, 8) == [*range(8)]
+    alone, expected = run_recipe(patterns, overrides, name="alone")
+    stopped = make_spec(patterns, overrides, name="stopped", fresh=True)
+    assert run_until(stopped, 8) == [*range(8)]
     # From here on, a checkpoint follows every point on the curve.
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(loop, "_MOST_TIME_IN_CHECKPOINTS", float("inf"))
-    assert work_until(stopped, 19) == [*range(6, 12), *range(13)]
-    assert work_until(stopped, None) == [*range(13, 24)]
+    assert run_until(stopped, 19) == [*range(6, 12), *range(13)]
+    assert run_until(stopped, None) == [*range(13, 24)]
 
     torch.testing.assert_close(weights(stopped), weights(alone), rtol=0, atol=0)
     assert stopped.run.result().test == expected.test
@@ -62,13 +62,13 @@ def test_the_best_validated_weights_are_kept_and_not_the_last(patterns, monkeypa
         self.validate = validate
 
     monkeypatch.setattr(loop.Loop, "__init__", init)
-    job, result = run_job(patterns)
-    torch.testing.assert_close(weights(job), seen[3], rtol=0, atol=0)
+    spec, result = run_recipe(patterns)
+    torch.testing.assert_close(weights(spec), seen[3], rtol=0, atol=0)
     assert result.stages["episodic"].validation.accuracy == 0.9
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkeypatch):
-    job, original = make_job(patterns), stepping.Stepper.__call__
+    spec, original = make_spec(patterns), stepping.Stepper.__call__
     calls = iter(range(100))
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -77,13 +77,13 @@ def test_divergence_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkey
             lambda self, batch, rate: original(self, batch, 1e38 if next(calls) == 22 else rate),
         )
         with pytest.raises(FslError, match="episodic diverged"):
-            work(job)
-    assert work_until(job, None) == [*range(8, 24)]
-    assert all(value.isfinite().all() for value in weights(job).values())
+            run_stages(spec)
+    assert run_until(spec, None) == [*range(8, 24)]
+    assert all(value.isfinite().all() for value in weights(spec).values())
 
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(patterns, monkeypatch, home):
-    job, original = make_job(patterns), os.fsync
+    spec, original = make_spec(patterns), os.fsync
 
     def fsync(file):
         if any(home.glob("runs/*/*/checkpoints/episodic.safetensors")):
@@ -93,16 +93,16 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(patterns, monke
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(OSError, match="No space left"):
-            work(job)
+            run_stages(spec)
     assert not list(home.rglob("*.partial"))
-    assert work_until(job, None) == [*range(8, 24)]
+    assert run_until(spec, None) == [*range(8, 24)]
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
-    job, result = run_job(patterns, FORGET_UPDATE | {"episodic.freeze_backbone": True})
-    before = load_model(job.run.storage / result.stages["pretrain"].output).backbone.state_dict()
+    spec, result = run_recipe(patterns, FORGET_UPDATE | {"episodic.freeze_backbone": True})
+    before = load_model(spec.run.storage / result.stages["pretrain"].output).backbone.state_dict()
     torch.testing.assert_close(
-        load_model(job.run.model).backbone.state_dict(), before, rtol=0, atol=0
+        load_model(spec.run.model).backbone.state_dict(), before, rtol=0, atol=0
     )
 
 
@@ -110,10 +110,10 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(patterns):
 @pytest.mark.parametrize("overrides", [{}, FORGET_UPDATE | {"episodic.freeze_backbone": True}])
 def test_graphed_and_resumed_steps_follow_eager_ones(patterns, overrides):
     overrides = overrides | {"precision": "float32", "pretrain.lr": 0.01, "episodic.lr": 0.001}
-    graphed = make_job(patterns, overrides, name="graphed")
-    work_until(graphed, 22)
-    work(graphed)
-    eager, _ = run_job(patterns, overrides | {"gpu.graph": False}, name="eager", fresh=True)
+    graphed = make_spec(patterns, overrides, name="graphed")
+    run_until(graphed, 22)
+    run_stages(graphed)
+    eager, _ = run_recipe(patterns, overrides | {"gpu.graph": False}, name="eager", fresh=True)
     ours, theirs = (
         {(m.stage, m.step): m.values["loss"] for m in metrics_of(j)} for j in (graphed, eager)
     )

@@ -3,8 +3,6 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.backbones import winograd
-
 
 class NormalisedConvolution(nn.Module):
     """A convolution and its batch norm, which in evaluation is folded into the weights."""
@@ -19,8 +17,7 @@ class NormalisedConvolution(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm
         if self.training:
-            fast = winograd.pays(conv, maps)
-            normalised: Tensor = norm(winograd.convolve(maps, conv.weight) if fast else conv(maps))
+            normalised: Tensor = norm(conv(maps))
             return normalised
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()

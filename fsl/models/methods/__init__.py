@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -11,6 +12,8 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BeforeValidator, SerializeAsAny
 
 from fsl.errors import suggest
+from fsl.models.backbones import BACKBONES
+from fsl.models.backbones.pretrained import TimmMaps
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.methods.can import Can, CanSettings
 from fsl.models.methods.classifier import Classifier, ClassifierSettings
@@ -92,9 +95,21 @@ def build(settings: MethodSettings, dimensions: Dimensions) -> Method:
     return _users_method(settings.method)(settings, dimensions)
 
 
-def users_code(settings: MethodSettings) -> dict[str, str]:
-    """The checksum of a user's method's file, so that nothing is reused after an edit."""
-    if settings.method in _SHIPPED:
+def users_code(module: str) -> dict[str, str]:
+    """The checksum of a module of the user's, so that the command is a new run after an edit."""
+    if module.startswith("fsl."):
         return {}
-    source = Path(inspect.getfile(_users_method(settings.method))).read_bytes()
-    return {settings.method.partition(":")[0]: hashlib.sha256(source).hexdigest()}
+    return {
+        module: hashlib.sha256(Path(inspect.getfile(sys.modules[module])).read_bytes()).hexdigest()
+    }
+
+
+def is_users(settings: MethodSettings) -> bool:
+    return settings.method not in _SHIPPED
+
+
+def modules_of(settings: MethodSettings) -> list[str]:
+    """Those of its method and of its backbone."""
+    method = _users_method(settings.method) if is_users(settings) else METHODS[type(settings)]
+    backbone = BACKBONES.get(settings.backbone, TimmMaps)
+    return [part.__module__ for part in (method, getattr(backbone, "func", backbone))]

@@ -1,1 +1,0 @@
-"""Recipes, their stages, and the reuse of finished stages."""

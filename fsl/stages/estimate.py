@@ -1,0 +1,153 @@
+"""The time and memory that a run will take, from a miniature of it in a temporary storage."""
+
+import resource
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+
+from fsl.data.manifest import Split
+from fsl.data.pool import load_pool
+from fsl.data.shards import read_shard, write_shard
+from fsl.evaluation.baseline import CHOOSING_IMAGES
+from fsl.evaluation.scoring import answer, embed_split
+from fsl.models.saving import load_model
+from fsl.reports import DryRunReport, PlannedStage
+from fsl.stages.base import Stage
+from fsl.stages.cache import CacheEntry
+from fsl.stages.runner import start_worker
+from fsl.stages.runs import Run
+from fsl.stages.spec import RunSpec
+from fsl.stages.training import TrainingStage
+from fsl.stages.worker import Worker
+from fsl.storage import Location, locate
+from fsl.training.events import EventReader, Metrics
+
+# Measured on two cores: imports, planning, MLflow and the figures; and what Ray adds to those.
+_OWN_SECONDS, _RAY_SECONDS = 14.0, 9.0
+_SECONDS_OF_STEPS, _FEWEST_STEPS, _MOST_STEPS = 3.0, 3, 400
+_TIMED_EPISODES = 20
+
+
+def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
+    """It times one worker's share of each step, and leaves out the exchange of gradients."""
+    recipe, splits, is_finished = spec.recipe, spec.splits, spec.is_finished()
+    train, val, size = splits["train"], spec.validation_split, max(1, spec.world_size)
+    stages, scoring, feature_bytes = [], 0.0, 0
+    with TemporaryDirectory() as folder:
+        small = _miniature(spec, locate(folder))
+        worker = start_worker(small, threads=threads)
+        outputs = {name: each.location for name, each in spec.imports.items()}
+        first = train.only(train.shards[:1])
+        decoding = _timed(lambda: load_pool(first, recipe.image_size, worker.hardware))
+        decoding /= first.images
+        for stage in spec.stages:
+            found = CacheEntry(spec.run, stage, spec.stage_keys[stage.name]).find()
+            load, seconds = stage.workload(recipe, train, val), 0.0
+            output = spec.run.storage / found.output if found else small.run.storage / stage.name
+            if not found:
+                inputs = {role: outputs[name] for role, name in stage.needs(recipe).items()}
+                rate = _images_per_second(stage, size, worker, inputs, output, small.run)
+                seconds = load.images / rate / size if rate else 0.0
+            if stage.makes_model and not (found and stage is not spec.stages[-1]):
+                per_image, per_episode, feature_bytes = _scoring_rates(output, worker)
+                seconds += load.embedded * per_image + load.episodes * per_episode / size
+                if (test := splits.get("test")) and not is_finished:
+                    # The baseline is chosen on validation images, and embeds the test split again.
+                    images = 2 * test.images + min(val.images, CHOOSING_IMAGES)
+                    scoring = images * (per_image + decoding)
+                    scoring += recipe.test.episodes * per_episode / size
+            outputs[stage.name] = output
+            own = {"steps": load.steps, "reused": bool(found), "seconds": 0 if found else seconds}
+            stages.append(PlannedStage(name=stage.name, **own))
+    trains = not all(stage.reused for stage in stages)
+    seconds = _OWN_SECONDS + _RAY_SECONDS * (spec.world_size > 0 and not is_finished)
+    seconds += scoring + sum(stage.seconds for stage in stages)
+    seconds += trains * (train.images + val.images) * decoding
+    pixels = 3 * recipe.image_size**2
+    pools = min(recipe.pool_gb * 1e9, train.images * pixels) + val.images * pixels
+    features = feature_bytes * max(split.images for split in splits.values() if split is not train)
+    return DryRunReport(
+        name=spec.run.name,
+        workers=spec.world_size,
+        stages=stages,
+        seconds=seconds,
+        memory_gb=(_peak_bytes() + pools + features) / 1e9,
+    )
+
+
+def _miniature(spec: RunSpec, storage: Location) -> RunSpec:
+    """With only the images that one step and one validation episode need."""
+    recipe = spec.recipe
+    shapes = [s.batch_plan(recipe).shape for s in spec.stages if isinstance(s, TrainingStage)]
+    way = max(recipe.way, *(shape.way for shape in shapes))
+    images = max(recipe.shot + recipe.queries, *(shape.shot + shape.queries for shape in shapes))
+
+    def few(split: Split, way: int) -> Split:
+        part = split.sample(1, way, min(images, int(sorted(split.class_sizes())[-way:][0])) - 1)
+        labels, counts, samples = set(part.class_sizes().argsort()[-way:]), Counter[int](), []
+        for sample in (sample for shard in part.shards for sample in read_shard(part, shard)):
+            counts[sample.label] += 1
+            samples += [sample] * (sample.label in labels and counts[sample.label] <= images)
+        shard = write_shard(storage, f"{split.name}-00000.tar", samples)
+        return replace(split, root=storage, shards=[shard], contents_sha256=None)
+
+    splits = {"train": few(spec.splits["train"], way), "val": few(spec.splits["val"], recipe.way)}
+    validation = recipe.validation.model_copy(update={"episodes": 2})
+    small = recipe.model_copy(update={"validation": validation})
+    return replace(spec, run=replace(spec.run, storage=storage), recipe=small, splits=splits)
+
+
+def _images_per_second(
+    stage: Stage, size: int, worker: Worker, inputs: dict[str, Location], output: Location, run: Run
+) -> float:
+    if not isinstance(stage, TrainingStage):
+        return stage.run(worker, inputs, output, output / "checkpoint").images_per_second
+    steps, reader = _FEWEST_STEPS, EventReader(run.events)
+    while True:
+        list(reader.new_events())
+        # A short schedule at the full rate may diverge, and the rate takes no time.
+        brief = stage.replace(
+            steps=steps, batch=stage.batch // size, validations=1, lr=stage.lr / 100
+        )
+        brief.run(worker, inputs, output, run.folder / f"checkpoints/{stage.name}-{steps}")
+        points = [event for event in reader.new_events() if isinstance(event, Metrics)]
+        if not points:
+            return 0.0
+        rate = median(point.values["images_per_second"] for point in points[1:])
+        step_seconds = brief.batch_plan(worker.recipe).images_per_step / rate
+        enough = min(_MOST_STEPS, int(_SECONDS_OF_STEPS / step_seconds))
+        if steps > _FEWEST_STEPS or enough < 2 * steps:
+            return rate
+        steps = enough
+
+
+def _scoring_rates(model_folder: Location, worker: Worker) -> tuple[float, float, int]:
+    """The seconds to embed an image and to answer an episode, and the bytes of its features."""
+    model, hardware, recipe = load_model(model_folder), worker.hardware, worker.recipe
+    features = embed_split(model, worker.val, hardware)
+    decoding = _timed(lambda: load_pool(worker.val, recipe.image_size, hardware))
+    embedding = _timed(lambda: embed_split(model, worker.val, hardware))
+    protocol = recipe.protocol(_TIMED_EPISODES)
+    answering = _timed(lambda: answer(model, features, protocol, hardware, worker.group))
+    per_image = max(0, embedding - decoding) / worker.val.images
+    return per_image, answering / _TIMED_EPISODES, features.items[0].nbytes
+
+
+def _timed(act: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    act()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def _peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit + on_gpu

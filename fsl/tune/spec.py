@@ -1,0 +1,151 @@
+"""A search before it runs: a `RunSpec` for the stages that trials share, and for each rung.
+
+A rung is a whole training with fewer steps, and not the first part of a long one. So every score
+that is compared comes after its schedule has decayed, whichever schedule that is.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from fsl.config.fitting import fit_to_budget
+from fsl.config.overrides import Request, resolve
+from fsl.errors import StorageError, UsageError
+from fsl.listener import Listener
+from fsl.records import digest
+from fsl.stages.planning import RunOptions, plan
+from fsl.stages.runs import Run, choose_name, identify
+from fsl.stages.spec import RunSpec
+from fsl.storage import Location
+from fsl.tune.search import RECIPE, VARIANT, Params, Search
+from fsl.tune.trials import Trial, TrialStore
+
+_NOT_OF_THE_RESULT = {"summary", "concurrent", "gpus_per_trial"}
+_TASK = {"way", "shot", "queries", "validation"}
+
+
+class SearchSpec:
+    """It checks every value of the space against the data, before any work starts."""
+
+    def __init__(self, title: str, search: Search, options: RunOptions, listener: Listener) -> None:
+        self.search, self._listener = search, _NotesOnce(listener)
+        # A trial is no run of its own, so none is looked for.
+        self._options = replace(options, name=None, fresh=True)
+        self._plans: dict[str, RunSpec] = {}
+        # All the recipes first, as a misspelt key should not wait for the data to be packed.
+        recipes = [self._request(params).recipe for params in search.probes()]
+        if len({digest(r.model_dump(include=_TASK)) for r in recipes}) > 1 and not search.table:
+            raise UsageError(
+                "Trials are compared on the same validation episodes, so they cannot differ in "
+                "way, shot, queries or validation. Set `table: true` to score each on its own."
+            )
+        self.probes = [self._plan(params) for params in search.probes()]
+        self.run = self._find_run(title, options)
+        self.seeds = search.seeds or (self.probes[0].recipe.seed,)
+
+    @cached_property
+    def recipe_params(self) -> Params | None:
+        """The recipe's own values of the searched keys. None if it is not one of the trials."""
+        search = self.search
+        if search.table or self.run.record.format_version == 1:
+            return None
+        try:
+            self._plan(None)
+        except StorageError:
+            raise
+        except UsageError as error:
+            self._listener.note(f"The recipe is no trial, as it needs the searched keys: {error}")
+            return None
+        request, own = self._request(None), search.overrides(None) | {VARIANT: None}
+        return {key: own[key] if key in own else request.value_of(key) for key in search.space}
+
+    def shared_specs(self) -> list[RunSpec]:
+        """One for each seed, of the first stages that no searched key changes."""
+        fullest, count = self._shared
+        specs = (self._part(fullest, f"shared-s{seed}", seed) for seed in self.seeds)
+        return [replace(spec, stage_count=count) for spec in specs] if count else []
+
+    def shared_probe_files(self) -> list[Location]:
+        return replace(self.probes[0], run=self.run).probe_files()
+
+    def runs(self, number: int, rung: int) -> list[Run]:
+        """One for each seed."""
+        return [self.run.part(_label(number, rung, seed)) for seed in self.seeds]
+
+    def trial_specs(self, trial: Trial, rung: int = -1, test: bool = False) -> list[RunSpec]:
+        """One for each seed. By default, at the full length."""
+        full, (fullest, count) = self._plan(None if trial.is_recipe else trial.params), self._shared
+        rung %= len(lengths := self.search.lengths)
+        spared = [stage.name for stage in fullest.stages[:count]]
+        spec = replace(full, recipe=fit_to_budget(full.recipe, lengths[rung], spared))
+        return [self._part(spec, _label(trial.number, rung, s), s, test) for s in self.seeds]
+
+    @cached_property
+    def _shared(self) -> tuple[RunSpec, int]:
+        """The plan with the most stages and copies, and how many of those stages are shared."""
+        plans = self.probes + ([self._plan(None)] if self.recipe_params else [])
+        fullest = max(plans, key=lambda p: (len(p.stages), sum(s.offered_copies for s in p.stages)))
+        for count, (name, key) in enumerate(fullest.stage_keys.items()):
+            if any(other.stage_keys.get(name, key) != key for other in plans):
+                return fullest, count
+        return fullest, len(fullest.stages) - 1
+
+    def _part(self, spec: RunSpec, label: str, seed: int, test: bool = False) -> RunSpec:
+        recipe = spec.recipe.model_copy(update={"seed": seed})
+        return spec.with_recipe(recipe, self.run.part(label), test)
+
+    def _request(self, params: Params | None) -> Request:
+        overrides = self.search.overrides(params)
+        (request := resolve(str(overrides.pop(RECIPE)), overrides)).check_trains_a_model()
+        return request
+
+    def _plan(self, params: Params | None) -> RunSpec:
+        if (key := digest(params)) not in self._plans:
+            self._plans[key] = spec = plan(self._request(params), self._options, self._listener)
+            # A folder of images is not read again for every trial.
+            train, val = (str(spec.splits[name].root) for name in ("train", "val"))
+            self._options = replace(self._options, data=train, eval_data=val)
+        return self._plans[key]
+
+    def _find_run(self, title: str, options: RunOptions) -> Run:
+        identities = [identify(probe.recipe, probe.fingerprints) for probe in self.probes]
+        settings = self.search.model_dump(
+            mode="json", exclude=_NOT_OF_THE_RESULT, exclude_defaults=True
+        )
+        identity: dict[str, Any] = identities[0] | {
+            "search": settings,
+            "recipes": digest(identities),
+        }
+        run = Run.new(
+            options.storage,
+            choose_name(options.name, title, identity),
+            title=title,
+            identity=identity,
+            code=digest(sorted({probe.run.record.code for probe in self.probes})),
+            fresh=options.fresh,
+        )
+        if options.fresh:
+            # Its trials reuse nothing older, and still share with each other.
+            return run.changed(cache_scope=run.record.attempt)
+        notes: list[str] = []
+        run = run.resumed(bool(options.name), lambda r: bool(TrialStore(r.folder).outcome), notes)
+        for note in notes:
+            self._listener.note(note)
+        return run
+
+
+def _label(number: int, rung: int, seed: int) -> str:
+    return f"t{number:05d}-r{rung}-s{seed}"
+
+
+class _NotesOnce(Listener):
+    def __init__(self, listener: Listener) -> None:
+        self._listener, self._said = listener, set[str]()
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._listener.note(text)
+
+    def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
+        self._listener.activity(text, done, total)
