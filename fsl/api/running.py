@@ -1,7 +1,9 @@
 """`fsl train` and `fsl erase`: the commands that run stages on workers."""
 
+import importlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +136,14 @@ def cluster_for(workers: int | None, listener: Listener) -> Iterator["Cluster | 
         yield cluster
 
 
+@contextmanager
+def importing(*modules: str) -> Iterator[None]:
+    """Beside a block that mostly waits, as Ray's start does."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.map(importlib.import_module, modules)
+        yield
+
+
 def _request(recipe: str, overrides: Mapping[str, Any] | None, listener: Listener) -> "Request":
     listener.activity("starting")
     from fsl.config.overrides import resolve
@@ -166,27 +176,31 @@ def _run(
     """With the fields that both commands report."""
     from fsl.stages.runner import run_stages
 
-    with cluster_for(workers, listener) as cluster:
+    with ExitStack() as stack:
+        cluster = stack.enter_context(cluster_for(workers, listener))
         spec = _plan(request, options, cluster, listener)
-        listener.activity("opening MLflow")
+        stack.enter_context(spec.run.held(spec.stage_keys))
+        is_finished, workers_end = spec.is_finished(), None
+        if cluster and not is_finished:
+            with importing("fsl.launch.trainer", "fsl.tracking.training"):
+                storage_check = cluster.start(spec.probe_files())
+            from fsl.launch.trainer import launched
+
+            workers_end = stack.enter_context(launched(cluster, storage_check, spec, listener))
         from fsl.tracking.store import Store
         from fsl.tracking.training import TrainingLogger
 
-        store = Store()
-        with spec.run.held(spec.stage_keys):
-            logger, is_finished = TrainingLogger(store, spec, listener), spec.is_finished()
-            if is_finished and logger.run.is_finished:
-                listener.note(f"{spec.run.name} has already finished. --fresh runs it anew.")
-            else:
-                with logger.following():
-                    if is_finished:
-                        listener.note(f"{spec.run.name} has finished. Completing its MLflow run.")
-                    elif cluster:
-                        from fsl.launch.trainer import launch
-
-                        launch(cluster, spec, listener)
-                    else:
-                        run_stages(spec)
+        logger = TrainingLogger(store := Store(), spec, listener)
+        if is_finished and logger.run.is_finished:
+            listener.note(f"{spec.run.name} has already finished. --fresh runs it anew.")
+        else:
+            with logger.following():
+                if is_finished:
+                    listener.note(f"{spec.run.name} has finished. Completing its MLflow run.")
+                elif workers_end:
+                    workers_end.result()
+                else:
+                    run_stages(spec)
     result = spec.result()
     stages = {
         stage: StageReport(

@@ -20,10 +20,13 @@ if not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules:
         RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
         # At Ray's 15, one busy program would leave a worker a thirtieth of its core.
         RAY_worker_niceness="0",
+        # Ray Train could not use processes that were started without its environment.
+        RAY_prestart_worker_first_driver="0",
+        RAY_enable_worker_prestart="0",
     )
 
 # A report waits until the one before it was collected, by default every 2 seconds.
-os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
+os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
 # How long the place of a lost node is kept for it.
 os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "30")
 os.environ.update(

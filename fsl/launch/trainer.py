@@ -3,8 +3,9 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import ray
 from ray import train
 from ray.train.torch import TorchTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from fsl.errors import FslError
 from fsl.hardware import WORKER_ENVIRONMENT, Hardware
@@ -56,14 +58,15 @@ class Trainer:
 
     def _fit(self, spec: RunSpec) -> None:
         resources, launch = self.resources, uuid.uuid4().hex
-        if resources.gpus:
+        if resources.gpus and resources.workers > 1:
             # Ray Train sets up NCCL before it calls us, and its failure would not name the cause.
             collect(self.submit(lambda: Hardware.detect(has_gpu=True).describe()))
         logging.getLogger("ray.train").setLevel(logging.ERROR)
-        workers = resources.workers
+        # One worker needs no process group, for which the controller would import torch.
+        trainer_class = TorchTrainer if (workers := resources.workers) > 1 else DataParallelTrainer
         # Checkpoints are ours and lie on the run's storage, so Ray's folder holds nothing of value.
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            TorchTrainer(
+            trainer_class(
                 lambda: self._train_loop(spec, launch),
                 # Ray declares the types of its older configurations.
                 scaling_config=train.ScalingConfig(
@@ -89,13 +92,17 @@ class Trainer:
         run_stages(spec, worker)
 
 
-def launch(cluster: Cluster, spec: RunSpec, listener: Listener) -> None:
+@contextmanager
+def launched(
+    cluster: Cluster, storage_check: StorageCheck, spec: RunSpec, listener: Listener
+) -> Iterator[Future[None]]:
+    """The workers start while the block does the driver's own work."""
     capacity = cluster.capacity
     resources = capacity.resources(spec.world_size)
-    trainer = Trainer(resources, cluster.start(spec.probe_files()), not capacity.is_limit)
+    trainer = Trainer(resources, storage_check, not capacity.is_limit)
     listener.activity(f"starting {resources.workers} Ray Train worker(s)")
     with cluster.watching_nodes(resources):
-        trainer.fit(spec).result()
+        yield trainer.fit(spec)
 
 
 def run_here(

@@ -23,6 +23,9 @@ from fsl.stages.spec import RunSpec
 from fsl.stages.worker import Pools, Worker
 from fsl.training.events import Activity, EventWriter, Example, StageFinished, StageStarted
 
+# Enough to rank models that all meet the same ones.
+_RESCORING_EPISODES = 600
+
 
 def start_worker(
     spec: RunSpec,
@@ -130,11 +133,16 @@ def _score(spec: RunSpec, worker: Worker, model: Method) -> dict[str, Any]:
         scores = {"test": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
         scores["baseline_reading"] = str(plain.reading)
     elif spec.rescore:
-        split, protocol = spec.splits["val"], protocol.model_copy(update={"seed": 1})
+        split, protocol = (
+            spec.splits["val"],
+            recipe.protocol(min(protocol.episodes, _RESCORING_EPISODES)),
+        )
+        protocol = protocol.model_copy(update={"seed": 1})
         ours = evaluate(model, split, protocol, *where)
         scores = {"rescored": ours.score()}
     if split and spec.against:
-        rival = evaluate(load_model(spec.against), split, protocol, *where)
+        is_itself = spec.against == spec.run.model
+        rival = ours if is_itself else evaluate(load_model(spec.against), split, protocol, *where)
         scores["difference"] = ours.gain_over(rival)
     return scores
 

@@ -55,7 +55,7 @@ class SearchRunner:
             for trial, specs in self._score([t for t in leaders if not t.rescored], False):
                 store.update(trial.number, rescored=_mean(specs, "rescored"))
         winner, gain = store.finished()[0], None
-        self.listener.activity("scoring on test" if test else "comparing with the recipe")
+        self.listener.activity("scoring on test" if test else "scoring the winner")
         scored = store.finished() if search.table else [winner]
         for trial, specs in self._score(scored if test or recipe else [], test, recipe):
             store.update(

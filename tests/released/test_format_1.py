@@ -2,8 +2,8 @@
 
 The archive was made by commit 66916c7 on Python 3.11, from generated pictures that are wider than
 they are high. It has their folder and its shards; a storage with the run `finished`, and a run with
-`seed=1` that was stopped after 14 of its 20 steps; a saved support; and 0.2.0's own answers, with
-the weights that it resumed that run to.
+`seed=1` that was stopped after 14 of its 20 steps; a search that was stopped after three of its
+five trials; a saved support; and 0.2.0's own answers, with the weights that it resumed that run to.
 """
 
 import io
@@ -95,3 +95,24 @@ def test_copies_in_shards_of_format_1_are_left_out_of_a_score(answers, client):
     report = api.evaluate("finished", data="shards", episodes=200, listener=(notes := Notes()))
     assert report.accuracy == pytest.approx(answers["accuracy"], abs=1e-3)
     assert "1 image(s) that repeat others" in notes.text
+
+
+@pytest.mark.stack
+def test_an_unfinished_search_keeps_its_finished_trials(answers, client):
+    files = sorted(Path("storage/runs").glob("tune-*/*/trials/*.json"))
+    before = [json.loads(file.read_text()) for file in files]
+    stages = set(Path("storage/stages").glob("*/*/model.json"))
+    report = api.tune("search.yaml", data="photos", workers=0, listener=(notes := Notes()))
+    trials = sorted(report.trials, key=lambda trial: trial.number)
+    assert len(before) == 3 and len(trials) == 5 and "goes on" in notes.text
+    for old, new in zip(before, trials, strict=False):
+        assert (new.params, new.validation.accuracy) == (old["params"], old["scores"][-1]["accuracy"])
+    made = set(Path("storage/stages").glob("*/*/model.json")) - stages
+    assert made and all("-t00003-" in str(file) or "-t00004-" in str(file) for file in made)
+
+
+@pytest.mark.stack
+def test_its_runs_are_listed_and_cleaning_leaves_them_whole(answers, client):
+    runs = api.runs.list_runs()
+    assert [run.status for run in runs] == ["FINISHED", "KILLED", "KILLED"]
+    assert api.runs.clean(confirm=bool) == []
