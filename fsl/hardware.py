@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import resource
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -74,6 +75,12 @@ class Hardware:
         if self.is_gpu and 2 * size_in_bytes < torch.cuda.mem_get_info(self.device)[0]:
             return self.device
         return torch.device("cpu")
+
+    def peak_bytes(self) -> int:
+        """Of this process so far, on the host and on its GPU."""
+        unit = 1 if platform.system() == "Darwin" else 1024
+        on_gpu = torch.cuda.max_memory_allocated(self.device) if self.is_gpu else 0
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit + on_gpu
 
     def describe(self) -> str:
         if self.is_gpu:

@@ -359,11 +359,12 @@ def recipes(
 def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     """Open MLflow on the store that the other commands use."""
     from fsl.cli.terminal import say
+    from fsl.tracking.markdown import TRAINING_VIEW
     from fsl.tracking.store import Store
 
     store = Store()
     address = store.public_uri if store.is_server else f"http://127.0.0.1:{port}"
-    say(f"Your runs are at {address.rstrip('/')}/#/experiments/{store.runs}/runs")
+    say(f"Your runs are at {address.rstrip('/')}/#/experiments/{store.runs}/runs{TRAINING_VIEW}")
     if not store.is_server:
         store.serve(port)
 

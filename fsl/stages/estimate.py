@@ -1,6 +1,6 @@
 """The time and memory that a run will take, from a miniature of it in a temporary storage."""
 
-import resource
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -28,8 +28,9 @@ from fsl.stages.worker import Worker
 from fsl.storage import Location, locate
 from fsl.training.events import EventReader, Metrics
 
-# Measured on two cores: imports, planning, MLflow and the figures; and what Ray adds to those.
-_OWN_SECONDS, _RAY_SECONDS = 14.0, 9.0
+# Start-up is mostly imports, so it is counted in imports of torch on this machine: the command's
+# own, with MLflow and the figures, and what Ray's processes add.
+_OWN_START_UP, _RAY_START_UP = 4, 4.5
 _SECONDS_OF_STEPS, _FEWEST_STEPS, _MOST_STEPS = 3.0, 3, 400
 _TIMED_EPISODES = 20
 
@@ -66,7 +67,8 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
             own = {"steps": load.steps, "reused": bool(found), "seconds": 0 if found else seconds}
             stages.append(PlannedStage(name=stage.name, **own))
     trains = not all(stage.reused for stage in stages)
-    seconds = _OWN_SECONDS + _RAY_SECONDS * (spec.world_size > 0 and not is_finished)
+    seconds = _timed(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True))
+    seconds *= _OWN_START_UP + _RAY_START_UP * (spec.world_size > 0 and not is_finished)
     seconds += scoring + sum(stage.seconds for stage in stages)
     seconds += trains * (train.images + val.images) * decoding
     pixels = 3 * recipe.image_size**2
@@ -77,7 +79,7 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
         workers=spec.world_size,
         stages=stages,
         seconds=seconds,
-        memory_gb=(_peak_bytes() + pools + features) / 1e9,
+        memory_gb=(worker.hardware.peak_bytes() + pools + features) / 1e9,
     )
 
 
@@ -145,9 +147,3 @@ def _timed(act: Callable[[], object]) -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - started
-
-
-def _peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit + on_gpu

@@ -19,8 +19,8 @@ def log_evaluation(
     """`models` has the one that was scored and any rival, each with the name that it was given."""
     split, gain, shown = report.split, report.difference, []
     run.log_scores({split: report, f"{split}_against": report.against, f"{split}_gain": gain})
-    for name in ("classes", "confusions"):
-        run.log_table(name, [row.model_dump() for row in getattr(report, name)])
+    run.log_table("classes", [dict(c) | {"accuracy": round(c.accuracy, 4)} for c in report.classes])
+    run.log_table("confusions", [dict(pair) for pair in report.confusions])
     run.log_json(
         "result.json", report.model_dump(exclude={"classes", "confusions", "tracking_uri"})
     )

@@ -68,7 +68,9 @@ class EventLogger:
             stage.log_points(Point(p.values, p.step, p.time) for p in points)
         if run:
             run.log_points(
-                Point({f"{prefix}{name}/{key}": v for key, v in p.values.items()}, p.step, p.time)
+                Point(
+                    {_under(prefix + name, key): v for key, v in p.values.items()}, p.step, p.time
+                )
                 for p in points
             )
 
@@ -116,6 +118,12 @@ class EventLogger:
         self.stage_lines[f"Stage {name}"] = f"{escaped(outcome)}. See {own} and {files}"
         if run:
             run.tag({f"fsl.stage.{name}": stage_id})
+
+
+def _under(section: str, key: str) -> str:
+    """MLflow has a tab for the keys that begin with `system/`."""
+    kind, slash, name = key.rpartition("/")
+    return f"{kind}{slash}{section}/{name}"
 
 
 def announce(events: list[Event], listener: Listener) -> None:

@@ -39,6 +39,7 @@ class RunLogger:
         self.name: str = run.info.run_name
         self.is_finished = run.info.status == "FINISHED"
         self.tags: dict[str, str] = dict(run.data.tags)
+        self._datasets: dict[str, tuple[str, str]] = {}
         self._params = set(run.data.params)
         self._last_steps: dict[str, int] = {
             key: max(point.step for point in client.get_metric_history(self.id, key))
@@ -58,13 +59,13 @@ class RunLogger:
     def log(self, values: Mapping[str, float], step: int = 0) -> None:
         self.log_points([Point(values, step, time.time())])
 
-    def log_points(self, points: Iterable[Point], model_id: str | None = None) -> None:
+    def log_points(self, points: Iterable[Point], *model_and_dataset: str | None) -> None:
         """A resumed run repeats the steps since its checkpoint, and MLflow would keep both."""
         metrics, last_steps = [], dict(self._last_steps)
         for values, step, at in points:
             for key, value in values.items():
                 if step > last_steps.get(key, -1):
-                    metrics.append(Metric(key, value, int(1000 * at), step, model_id))
+                    metrics.append(Metric(key, value, int(1000 * at), step, *model_and_dataset))
                     last_steps[key] = step
         if metrics:
             self._client.log_batch(self.id, metrics)
@@ -75,7 +76,8 @@ class RunLogger:
         for name, score in scores.items():
             if score:
                 values = {f"{name}_accuracy": score.accuracy, f"{name}_ci95": score.ci95}
-                self.log_points([Point(values, 0, time.time())], self.tags.get("fsl.model_id"))
+                model, dataset = self.tags.get("fsl.model_id"), self._datasets.get(name, ())
+                self.log_points([Point(values, 0, time.time())], model, *dataset)
 
     def log_data(self, splits: Mapping[str, Split], names: Mapping[str, str]) -> None:
         """`names` has each split's data set as the user named it."""
@@ -87,6 +89,7 @@ class RunLogger:
             source, checksum = json.dumps({"uri": split.root.uri}), digest(split.checksums)[:12]
             dataset = Dataset(name, checksum, kind, source, profile=json.dumps(profile))
             context = InputTag("mlflow.data.context", contexts.get(key, key))
+            self._datasets[key] = name, checksum
             inputs.append(DatasetInput(dataset, [context]))
         self._client.log_inputs(self.id, inputs)
 
@@ -98,11 +101,7 @@ class RunLogger:
             self.tag({"mlflow.note.content": text, "fsl.described": digest(text)[:8]})
 
     def log_picture(self, name: str, picture: Image) -> None:
-        """Once among the artifacts, and once among the charts."""
-        if (tag := f"fsl.picture.{name}") not in self.tags:
-            self._client.log_image(self.id, picture, artifact_file=f"{name}.png")
-            self._client.log_image(self.id, picture, key=name, synchronous=True)
-            self.tag({tag: f"{name}.png"})
+        self._client.log_image(self.id, picture, artifact_file=f"{name}.png")
 
     def log_json(self, name: str, fields: dict[str, Any]) -> None:
         self._client.log_dict(self.id, fields, name)
@@ -155,7 +154,7 @@ class RunLogger:
 
 @functools.cache
 def _code_version() -> dict[str, str]:
-    tags = {"fsl.version": fsl.__version__}
+    tags = {"fsl.version": fsl.__version__, "mlflow.source.name": "fsl"}
     checkout = Path(fsl.__file__).parent.parent
     commit = None
     with suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError):

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Mapping
 
+TRAINING_VIEW = "?workflowType=machine_learning"
+"""Or the UI opens in its view for GenAI, where a model is an agent version."""
+
 
 def escaped(text: object) -> str:
     """A user's text stays text."""
@@ -12,7 +15,8 @@ def escaped(text: object) -> str:
 
 
 def link(text: str, experiment: str, run_id: str, tab: str = "") -> str:
-    return f"[{escaped(text)}](#/experiments/{experiment}/runs/{run_id}{tab and '/'}{tab})"
+    page = f"#/experiments/{experiment}/runs/{run_id}{tab and '/'}{tab}"
+    return f"[{escaped(text)}]({page}{TRAINING_VIEW})"
 
 
 def facts(rows: Mapping[str, object]) -> str:

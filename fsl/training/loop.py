@@ -103,6 +103,7 @@ class Loop:
             "lr": rate,
             "images_per_second": (progress.step - first) * plan.images_per_step / seconds,
             "data_wait_share": waited / seconds,
+            "system/peak_memory_gb": self.hardware.peak_bytes() / 1e9,
         }
         if validating and self.validate:
             score = self._validate(self.validate)

@@ -79,16 +79,23 @@ class SearchLogger(LiveLogger):
         assert outcome
         best = self._trials.trials[outcome.winner]
         self.store.log_model(run, own.model)
-        run.log_scores({"val": best.validation, "rescored": best.rescored, "test": best.test})
+        run.log_scores({"val": best.validation, "test": best.test})
         run.log_params({"best": _params(best)})
         run.tag({"fsl.best": (winner := self.trial_run(best.number)).id})
         run.log_yaml(BEST_RECIPE, best.recipe)
+        finished = sorted(self._trials.finished(), key=lambda trial: trial.number)
+        for trial in finished:
+            so_far = (t.scores[-1].accuracy for t in finished if t.number <= trial.number)
+            run.log({"best_accuracy_by_trial": max(so_far)}, trial.number)
         ranked = self._trials.ranked()
         rows = [self._row(trial) | {"run": self.trial_run(trial.number).id} for trial in ranked]
         run.log_table(
             "leaderboard", [{k: v for k, v in r.items() if any(o[k] for o in rows)} for r in rows]
         )
         run.log_picture("parameters", draw_search(self._search, ranked))
+        run.log_json(
+            "result.json", {"best": best.model_dump(exclude={"recipe"})} | outcome.model_dump()
+        )
         files = link("the leaderboard, plot and best recipe", run.experiment, run.id, "artifacts")
         result: dict[str, object] = {
             "Best": f"{link(winner.name, run.experiment, winner.id)}, {escaped(best.label)}",

@@ -106,7 +106,10 @@ def test_an_unfinished_search_keeps_its_finished_trials(answers, client):
     trials = sorted(report.trials, key=lambda trial: trial.number)
     assert len(before) == 3 and len(trials) == 5 and "goes on" in notes.text
     for old, new in zip(before, trials, strict=False):
-        assert (new.params, new.validation.accuracy) == (old["params"], old["scores"][-1]["accuracy"])
+        assert (new.params, new.validation.accuracy) == (
+            old["params"],
+            old["scores"][-1]["accuracy"],
+        )
     made = set(Path("storage/stages").glob("*/*/model.json")) - stages
     assert made and all("-t00003-" in str(file) or "-t00004-" in str(file) for file in made)
 

@@ -62,12 +62,14 @@ def test_a_run_is_as_mlflows_ui_expects_it(client, patterns):
     assert {metric.key for metric in model.metrics} >= {"val_accuracy", "test_accuracy"}
     scored = api.evaluate(model.model_uri, data=str(patterns.root), episodes=50)
     assert scored.accuracy == run.data.metrics["test_accuracy"]
+    assert all(metric.dataset_name for metric in model.metrics)
+    assert run.data.metrics["system/episodic/peak_memory_gb"] > 0.1
     contexts = {tag.value for each in run.inputs.dataset_inputs for tag in each.tags}
     assert contexts == {"training", "validation", "test"}
     description = run.data.tags["mlflow.note.content"]
     assert f"{scored.accuracy:.2%}" in description
     for name in report.stages:
-        assert f"/runs/{run.data.tags[f'fsl.stage.{name}']}/artifacts)" in description
+        assert f"/runs/{run.data.tags[f'fsl.stage.{name}']}/artifacts?" in description
     histories = (client.get_metric_history(report.run_id, key) for key in run.data.metrics)
     assert sum(len(history) == 1 for history in histories) <= 6
 
@@ -151,7 +153,7 @@ def test_evaluate_reports_variances_and_logs_activation_maps(client, patterns):
     result = json.loads(Path(client.download_artifacts(scored.run_id, "result.json")).read_text())
     assert result["variance"]["intra_class"] == scored.variance.intra_class
     run, trained = client.get_run(scored.run_id), client.get_run(report.run_id)
-    assert f"/runs/{report.run_id})" in run.data.tags["mlflow.note.content"]
+    assert f"/runs/{report.run_id}?" in run.data.tags["mlflow.note.content"]
     assert run.inputs.model_inputs[0].model_id == trained.outputs.model_outputs[0].model_id
     assert "activations.png" in artifacts(client, scored.run_id)
 

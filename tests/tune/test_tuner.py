@@ -75,7 +75,7 @@ def test_a_search_from_end_to_end(client, glyphs, home, tmp_path, reads):
     assert tested.gain.accuracy == pytest.approx(tested.best.test.accuracy - plain.test.accuracy)
 
     parent = client.get_run(report.run_id)
-    assert f"/runs/{best.run_id})" in parent.data.tags["mlflow.note.content"]
+    assert f"/runs/{best.run_id}?" in parent.data.tags["mlflow.note.content"]
     assert len(parent.outputs.model_outputs) == 1 and parent.inputs.dataset_inputs
     family = f"tags.mlflow.parentRunId = '{report.run_id}'"
     children = {r.info.run_id: r for r in client.search_runs([parent.info.experiment_id], family)}
