@@ -10,11 +10,8 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import suppress
 
-import psutil
-
-from benchmarks.common import RESULTS, record
+from benchmarks.common import RESULTS, record, run_fsl
 
 _LOCAL = ("name", "run_id", "tracking_uri", "model", "recipe", "shards", "output")
 _LONG = ("classes", "confusions")
@@ -23,20 +20,9 @@ _LONG = ("classes", "confusions")
 def run(arguments):
     """The command's minutes by the clock and its largest process; and its report."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            [sys.executable, "-m", "fsl", *arguments, "--json"],
-            env=os.environ | {"FSL_HOME": home},
-            stdout=output,
-        )
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, *(member.memory_info().rss for member in family))
-                process.wait(1)
-        minutes = (time.perf_counter() - started) / 60
-        if process.returncode:
-            sys.exit(process.returncode)
+        started = time.perf_counter()
+        samples = run_fsl([*arguments, "--json"], output, FSL_HOME=home)
+        minutes, peak = (time.perf_counter() - started) / 60, max(max(held) for _, held in samples)
         output.seek(0)
         return {"minutes": minutes, "largest_process_gb": peak / 1e9}, json.load(output)
 

@@ -5,10 +5,13 @@ import os
 import platform
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+import psutil
 import torch
 
 from fsl.config.overrides import resolve
@@ -28,6 +31,20 @@ def in_own_process(module, *arguments):
     """The JSON on the last line that `python -m module arguments` prints."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def run_fsl(arguments, stdout=subprocess.DEVNULL, **environment):
+    """Run the command to its end. Five times a second: the time, and its processes' bytes."""
+    command = [sys.executable, "-m", "fsl", *map(str, arguments)]
+    process, samples = psutil.Popen(command, env=os.environ | environment, stdout=stdout), []
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            samples.append((time.time(), [member.memory_info().rss for member in family]))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return samples
 
 
 def last_stage_step(recipe_name, overrides, data, storage, first_shards=None):

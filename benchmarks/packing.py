@@ -4,18 +4,15 @@ python -m benchmarks.packing MINI_IMAGENET
 """
 
 import resource
-import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from benchmarks.common import RESULTS, record
+from benchmarks.common import RESULTS, record, run_fsl
 
 IMAGES_PER_CLASS = 600
 
@@ -35,17 +32,9 @@ def measure(source):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     with TemporaryDirectory() as dest:
-        started, used, peak = time.perf_counter(), cpu_seconds(), 0
-        command = [sys.executable, "-m", "fsl", "pack", source, dest]
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.2)
+        started, used = time.perf_counter(), cpu_seconds()
+        peak = max(sum(held) for _, held in run_fsl(["pack", source, dest]))
         seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit(process.returncode)
     return {"seconds": seconds, "cores": (cpu_seconds() - used) / seconds, "peak_mb": peak / 1e6}
 
 

@@ -7,18 +7,13 @@ DATA is packed miniImageNet. It starts an S3 server on loopback. Run it on a qui
 
 import json
 import os
-import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-import psutil
-
-from benchmarks.common import RESULTS, record
+from benchmarks.common import RESULTS, record, run_fsl
 from fsl.config.overrides import resolve
 from fsl.data.manifest import Dataset
 from fsl.models.methods import build
@@ -34,21 +29,13 @@ STAGE |= {"rotate_roles": True}
 def train(data, workers, steps, *assignments, **environment):
     """ProtoNet, on 160 images a step. Returns its curves, and the peak memory at each point."""
     stages = json.dumps({"episodic": STAGE | {"steps": steps, "validations": 1}})
-    command = [sys.executable, "-m", "fsl", "train", "protonet", "--no-test", "--data", data]
-    command += ["--workers", str(workers), f"stages={stages}", "validation.images=1"]
-    command += ["model={method: protonet}", *assignments]
+    command = ["train", "protonet", "--no-test", "--data", data, "--workers", workers]
+    command += [f"stages={stages}", "validation.images=1", "model={method: protonet}", *assignments]
     with TemporaryDirectory() as home:
-        environment = os.environ | environment | {"FSL_HOME": home, "FSL_STORAGE": home}
-        process, memory = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL), []
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                memory.append((time.time(), process.memory_info().rss / 1e9))
-            time.sleep(0.5)
-        if process.returncode:
-            sys.exit(process.returncode)
+        samples = run_fsl(command, **environment, FSL_HOME=home, FSL_STORAGE=home)
         (events,) = Path(home).glob("runs/*/*/events")
         points = [e for e in EventReader(locate(events)).new_events() if isinstance(e, Metrics)]
-    held = [max(gb for at, gb in memory if at <= point.time) for point in points]
+    held = [max(own[0] for at, own in samples if at <= point.time) / 1e9 for point in points]
     return [point.values for point in points], held
 
 

@@ -1,6 +1,7 @@
 """How the library tells its caller what is going on."""
 
 import logging
+from collections.abc import Iterable
 
 _log = logging.getLogger("fsl")
 
@@ -11,6 +12,10 @@ class Listener:
     def note(self, text: str) -> None:
         """Something that was decided for the user, or left out."""
         _log.info(text)
+
+    def note_all(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.note(text)
 
     def activity(self, text: str, done: int = 0, total: int | None = None) -> None:
         """What is being done now, and how far it has come."""

@@ -64,8 +64,7 @@ def evaluate(
     if not asked_way and 2 <= available < way and not any(m.settings.tied_to_way for m in models):
         listener.note(f"Lowered way from {way} to {available}, to suit the data.")
         way, protocol = available, protocol.model_copy(update={"way": available})
-    for note in images.check_episodes(way, shot):
-        listener.note(note)
+    listener.note_all(images.check_episodes(way, shot))
     checked = seen.is_complete and split != "train"
 
     store = Store()

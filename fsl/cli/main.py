@@ -277,8 +277,7 @@ def predict(
     picture, notes = locate_new(sheet) if sheet else None, list[str]()
     found = find_images(images or [], notes)
     with terminal() as listener:
-        for note in notes:
-            listener.note(note)
+        listener.note_all(notes)
         predictor = api.load(
             model,
             support,

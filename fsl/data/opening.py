@@ -79,8 +79,7 @@ def unseen_split(
         split.check_present()
     parts, notes = [(split, read_contents(split, storage)) for split in splits], list[str]()
     unseen, _ = without_seen(parts, seen.forbidden_in(name), notes)
-    for note in notes:
-        listener.note(note)
+    listener.note_all(notes)
     if notes and unseen.usable_classes(shot) < 2:
         raise UsageError(
             f"{notes[0]}\nToo few are left. Give data with other classes. To score these all the "

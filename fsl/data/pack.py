@@ -84,8 +84,7 @@ def pack(
         notes.append(f"Left out {len(duplicates)} duplicate(s): {some(sorted(duplicates))}.")
     for kind, (black, white) in ranges.items():
         notes.append(f"In {kind} images of over 8 bits, {black:g} is black and {white:g} white.")
-    for note in notes:
-        listener.note(note)
+    listener.note_all(notes)
     return Dataset(dest, manifest)
 
 

@@ -77,8 +77,7 @@ class Predictor:
             return self._add_saved(Support.load(place), place)
         notes: list[str] = []
         pictures = list(read_folders(place.path, notes))
-        for note in notes:
-            self._listener.note(note)
+        self._listener.note_all(notes)
         named = [Named(str(Path(source, p.file)), place.path / p.file) for p in pictures]
         return self.add_named([picture.label for picture in pictures], named)
 
@@ -164,8 +163,7 @@ class Predictor:
     def _find(self, images: AnyImage | Iterable[AnyImage]) -> list[Named]:
         notes: list[str] = []
         found = find_images(images, notes)
-        for note in notes:
-            self._listener.note(note)
+        self._listener.note_all(notes)
         return found
 
     def _check_classes(self) -> None:
@@ -199,6 +197,7 @@ class Predictor:
     def _embed(
         self, decoded: Iterator[Decoded], total: int, activity: str
     ) -> Iterator[tuple[list[Decoded], Tensor]]:
+        """Unlike a pool's, a short batch is not filled up, so one image is answered quickly."""
         hardware = self._hardware
         size = batch_size(hardware, self.model.dimensions.image_size)
         self._listener.activity(activity, 0, total)

@@ -88,8 +88,7 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
         return replace(spec, run=run)
     finally:
         # Also after a refusal, as what was left out may be why too little is left.
-        for note in dict.fromkeys(notes):
-            listener.note(note)
+        listener.note_all(dict.fromkeys(notes))
 
 
 def _find_start(name: str, recipe: Recipe, options: RunOptions) -> Location:

@@ -129,8 +129,7 @@ class SearchSpec:
             return run.changed(cache_scope=run.record.attempt)
         notes: list[str] = []
         run = run.resumed(bool(options.name), lambda r: bool(TrialStore(r.folder).outcome), notes)
-        for note in notes:
-            self._listener.note(note)
+        self._listener.note_all(notes)
         return run
 
 
