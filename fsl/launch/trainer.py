@@ -62,22 +62,37 @@ class Trainer:
             # Ray Train sets up NCCL before it calls us, and its failure would not name the cause.
             collect(self.submit(lambda: Hardware.detect(has_gpu=True).describe()))
         logging.getLogger("ray.train").setLevel(logging.ERROR)
+        # Elastic workers would wait three minutes for what Ray still reserves for a stopped run,
+        # so they are the second choice.
+        workers, may_shrink = resources.workers, self.is_elastic and resources.workers > 1
+        try:
+            self._fit_on(workers, spec, launch, failed_starts=0 if may_shrink else -1)
+        except train.ControllerError as error:
+            if not may_shrink or isinstance(error.controller_failure, FslError | OSError):
+                raise
+            self._fit_on((1, workers), spec, launch, failed_starts=-1)
+
+    def _fit_on(
+        self, workers: int | tuple[int, int], spec: RunSpec, launch: str, failed_starts: int
+    ) -> None:
         # One worker needs no process group, for which the controller would import torch.
-        trainer_class = TorchTrainer if (workers := resources.workers) > 1 else DataParallelTrainer
+        trainer_class = DataParallelTrainer if workers == 1 else TorchTrainer
         # Checkpoints are ours and lie on the run's storage, so Ray's folder holds nothing of value.
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             trainer_class(
                 lambda: self._train_loop(spec, launch),
                 # Ray declares the types of its older configurations.
                 scaling_config=train.ScalingConfig(
-                    num_workers=(1, workers) if self.is_elastic and workers > 1 else workers,  # type: ignore[arg-type]
-                    use_gpu=resources.gpus > 0,
-                    resources_per_worker=resources.per_worker,
+                    num_workers=workers,  # type: ignore[arg-type]
+                    use_gpu=self.resources.gpus > 0,
+                    resources_per_worker=self.resources.per_worker,
                 ),
                 run_config=train.RunConfig(  # type: ignore[call-arg]
                     name=spec.run.name,
                     storage_path=scratch,
-                    failure_config=train.FailureConfig(max_failures=-1),
+                    failure_config=train.FailureConfig(  # type: ignore[call-arg]
+                        max_failures=-1, controller_failure_limit=failed_starts
+                    ),
                     callbacks=[StopUnlessRestartHelps()],  # type: ignore[list-item]
                     worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
                 ),

@@ -1,5 +1,6 @@
 """MLflow: runs, figures and models. Nothing else imports mlflow."""
 
+import logging
 import os
 
 # MLflow reads these when it is imported.
@@ -16,3 +17,6 @@ for _name, _value in {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }.items():
     os.environ.setdefault(_name, _value)
+
+# It logs a traceback of each error that it then raises, as of a full disk twice a second.
+logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: not record.exc_info)

@@ -97,8 +97,8 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def until(self, condition):
-        deadline = time.monotonic() + 240
+    def until(self, condition, seconds=240):
+        deadline = time.monotonic() + seconds
         while not condition():
             assert self.process.poll() is None and time.monotonic() < deadline, self.output
             time.sleep(0.2)
@@ -199,14 +199,6 @@ def test_a_killed_worker(stage, undisturbed):
 
 
 @pytest.mark.slow
-def test_a_killed_driver(stage, undisturbed):
-    under_way(stage, "driver").process.kill()
-    report = stage.train("driver", *LONG[:-1]).report()
-    stage.check_one_whole_run(report)
-    assert stage.weights(report) == undisturbed
-
-
-@pytest.mark.slow
 def test_a_node_that_is_removed_and_replaced(stage, undisturbed):
     command = stage.train("replaced", *LONG, FSL_NODES="[{count: 2, cpus: 1}]")
     command.until(lambda: stage.has("replaced", "episodic.safetensors"))
@@ -226,6 +218,16 @@ def test_a_node_that_is_removed_for_good(stage):
     stage.nodes.append(stage.cluster.start_node(1))
     assert "Going on with 1 worker" in command.output
     stage.check_one_whole_run(report)
+
+
+@pytest.mark.slow
+def test_a_killed_driver(stage, undisturbed):
+    under_way(stage, "driver").process.kill()
+    command = stage.train("driver", *LONG[:-1])
+    # Ray keeps the first driver's reservation for 180 seconds, which must not hold up the second.
+    report = command.until(lambda: "loading images" in command.output, 150).report()
+    stage.check_one_whole_run(report)
+    assert stage.weights(report) == undisturbed
 
 
 @pytest.mark.slow
