@@ -372,6 +372,8 @@ def main(arguments: list[str] | None = None) -> None:
     # `ray job stop` and schedulers send SIGTERM. It ends a run as Ctrl-C does.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    # As stderr does, for a name that the terminal's encoding lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="fsl")
     except Exception as error:

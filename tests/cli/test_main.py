@@ -1,10 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.helpers import TINY
+from tests.helpers import TINY, write_folders
 
 
 def imported_by(code):
@@ -60,3 +61,10 @@ def test_a_mistake_gets_a_message_and_status_2(fsl, arguments, message):
 def test_more_workers_than_this_machine_has_are_refused(fsl, patterns):
     status, _, err = fsl("train", TINY, "--data", patterns.root, "--workers", 9999)
     assert status == 2 and "Lower --workers" in err
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    write_folders(tmp_path / "source", [f"é{number}" for number in range(6)])
+    command = [sys.executable, "-m", "fsl", "pack", tmp_path / "source", tmp_path / "packed"]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\xe9" in shown

@@ -1,6 +1,7 @@
 """Labels that come in a table, as each site publishes them."""
 
 import json
+import unicodedata
 from typing import NamedTuple
 
 import pytest
@@ -67,8 +68,14 @@ def write(source, table, header, row, image, rows=ROWS):
             " {} ; {} \r\n;\r\n",
             "train/{}.jpg",
         ),
+        ("metadata.csv", "file_name,text,label\n", '{}.jpg,"Seen\n\nin May, late",{}\n', "{}.jpg"),
+        ("metadata.csv", "file_name,label,text\n", '{}.jpg,{},"It is 5 cm\n', "{}.jpg"),
+        ("train.csv", "id,label\n", "{}.0,{}\n", "train/{}.jpg"),
     ],
-    ids="hub hub-split jsonl kaggle whales pandas tabs headerless spreadsheet".split(),  # noqa: SIM905
+    ids=[
+        *("hub", "hub-split", "jsonl", "kaggle", "whales", "pandas", "tabs", "headerless"),
+        *("spreadsheet", "captions-of-several-lines", "stray-quotes", "ids-as-floats"),
+    ],
 )
 def test_one_table(source, pack, table, header, row, image):
     expected = write(source, table, header, row, image)
@@ -160,3 +167,21 @@ def test_a_table_that_adds_nothing_leaves_the_class_folders(source, pack, header
     (source / "list.csv").write_text(f"{header}\n{rows}", encoding="utf-8")
     (source / "shopping.csv").write_bytes("crème,2\n".encode("cp1252"))
     assert sorted(pack().files) == sorted(NAMES)
+
+
+def test_a_label_is_the_same_in_either_unicode_form(source, pack):
+    decomposed = [(number, unicodedata.normalize("NFD", name)) for number, name in ROWS]
+    write(source, "train.csv", "id,label\n", "{},{}\n", "train/{}.jpg", decomposed)
+    assert set(pack().files) == set(NAMES)
+
+
+def test_a_table_whose_labels_are_all_empty_is_named(source, pack):
+    write(source, "train.csv", "id,label\n", "{},\n", "train/{}.jpg")
+    with pytest.raises(UsageError, match=r"No image has one label in .*train\.csv"):
+        pack()
+
+
+def test_a_column_beside_those_of_0_and_1_is_named(source, pack):
+    write(source, "_classes.csv", "filename,wren,owl,remarks\n", "{}.jpg,1,0,{}\n", "{}.jpg")
+    with pytest.raises(UsageError, match="remove the others: remarks"):
+        pack()

@@ -45,6 +45,8 @@ def read_tables(
                 f"Went by the folders. For the labels in {table.path}, give --label-column."
             )
     pictures = _joined(listings)
+    if listings and not pictures and len(names) < 2:
+        raise UsageError(f"No image has one label in {some([*map(str, listings)])}.")
     if not pictures or (not label_column and _repeats_folders(pictures, by_folder)):
         return None
     source.notes.append(f"Read the labels in {some([path.name for path in listings])}.")

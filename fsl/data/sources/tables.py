@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 SEPARATORS = ",;\t"
 
 _FILE = re.compile(r"(file|image|img)(name|path|id)?s?|path")
+_FLAG = re.compile(r"[01](\.0*)?|")
 # The names of the first kind leave no doubt, whatever else the table has.
 _LABELS = (r"labels?|class(name)?", r"(label|class|category)(name|id)?|species|breed|target")
 _NO_LABEL = ("", "-1", "N/A", "#N/A", "NA", "NaN", "NULL", "null")
@@ -73,10 +75,12 @@ class Table:
 
     def is_one_hot(self) -> bool:
         """As Roboflow's: a column for each class, with a 1 in the image's own."""
-        columns = [list(self._column(n)) for n in self._others()]
-        if self.header is None or len(columns) < 2 or not self.rows:
-            return False
-        return all(re.fullmatch(r"[01](\.0*)?|", cell) for column in columns for cell in {*column})
+        others = self._others()
+        return bool(self.header and self.rows) and len(others) > 1 and self._flags() == others
+
+    def _flags(self) -> list[int]:
+        """The columns of 0 and 1."""
+        return [n for n in self._others() if all(map(_FLAG.fullmatch, {*self._column(n)}))]
 
     @property
     def other_names(self) -> set[str]:
@@ -98,8 +102,7 @@ class Table:
                 names = [self._name(n) for n in columns if cells[n].startswith("1")]
                 label = names[0] if len(names) == 1 and names != ["Unlabeled"] else ""
             else:
-                # pandas writes whole numbers so, once a label is missing.
-                label = re.sub(r"^(-?\d+)\.0$", r"\1", cells[columns[0]])
+                label = cells[columns[0]]
             split = split_named(cells[of_splits[0]]) if of_splits else None
             yield Row(cells[self.file_column], None if label in _NO_LABEL else label, split)
 
@@ -116,10 +119,11 @@ class Table:
         problem = (
             f"has no column {choice}" if choice else "has several columns that could be the label"
         )
-        raise UsageError(
-            f"{self.path} {problem}. Choose from: {names}.\n"
-            "fsl pack SOURCE DEST --label-column NAME"
-        )
+        remedy = "fsl pack SOURCE DEST --label-column NAME"
+        if not choice and len(flags := self._flags()) > 1:
+            rest = some([self._name(n) for n in others if n not in flags], 20)
+            remedy += f"\nOr, if each column of 0 and 1 is a class, remove the others: {rest}."
+        raise UsageError(f"{self.path} {problem}. Choose from: {names}.\n{remedy}")
 
     def _name(self, column: int) -> str:
         return self.header[column] if self.header else str(column + 1)
@@ -148,13 +152,28 @@ def _is_number(cell: str) -> bool:
     return re.fullmatch(r"-?[\d.]+", cell) is not None
 
 
+def _cleaned(cell: str) -> str:
+    # pandas writes whole numbers with a point, once one of a column is missing.
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", cell.strip()))
+
+
 def _cells(line: str, separator: str) -> list[str]:
-    # Line by line, or one stray quotation mark would swallow the rest.
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         cells = [line]
-    return [cell.strip() for cell in cells]
+    return [*map(_cleaned, cells)]
+
+
+def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """By the number of their last line, as a quoted caption may have several."""
+    ended = (f"{line}\n" for line in lines)
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        return {reader.line_num: [*map(_cleaned, cells)] for cells in reader}  # noqa: B035
+    except csv.Error:
+        # A stray quotation mark would swallow the rest.
+        return {number: _cells(line, separator) for number, line in enumerate(lines, 1)}
 
 
 def _delimited(
@@ -186,15 +205,15 @@ def _delimited(
     start = familiar[0] if familiar else above[-1][1] if above else None
     header = None if start is None else _cells(lines[start], separator)
     first = number if start is None else start + 1
-    parsed = enumerate((_cells(line, separator) for line in lines[first:]), first + 1)
-    return header, {line: cells for line, cells in parsed if any(cells) and cells != header}
+    rows = _rows(lines[first:], separator).items()
+    return header, {first + n: cells for n, cells in rows if any(cells) and cells != header}
 
 
 def _json_lines(path: Path, lines: list[str]) -> tuple[list[str] | None, dict[int, list[str]]]:
     def text(value: object) -> str:
         if isinstance(value, list):
             return text(value[0]) if len(value) == 1 else ""
-        return "" if value is None else str(value).strip()
+        return "" if value is None else _cleaned(str(value))
 
     records = {}
     for number, line in enumerate(lines, 1):
