@@ -61,6 +61,13 @@ class Record(Settings):
         text = file.read_if_present()
         return None if text is None else cls.parse(text, file)
 
+    @classmethod
+    def load_if_sound(cls, file: Location) -> Self | None:
+        try:
+            return cls.load(file)
+        except DamagedError:
+            return None
+
     def store(self, file: Location) -> None:
         file.write(self.model_dump_json().encode())
 

@@ -4,7 +4,7 @@ from fsl.api import runs
 from fsl.api.evaluating import evaluate
 from fsl.api.packing import pack
 from fsl.api.predicting import load
-from fsl.api.running import dry_run, erase, train
+from fsl.api.training import dry_run, erase, train
 from fsl.api.tuning import tune
 
 __all__ = ["dry_run", "erase", "evaluate", "load", "pack", "runs", "train", "tune"]

@@ -61,8 +61,10 @@ def evaluate(
         seen = reduce(TrainedOn.__or__, (trained_on(folder, root, places) for folder in folders))
     images = unseen_split(dataset, split, seen, shot, root, listener)
     available = int((images.class_sizes() > shot).sum())
-    if not asked_way and 2 <= available < way and not any(m.settings.tied_to_way for m in models):
+    if not asked_way and 2 <= available < way:
         listener.note(f"Lowered way from {way} to {available}, to suit the data.")
+        if any(each.settings.tied_to_way for each in models):
+            listener.note("The head's spare slots repeat classes, as in `fsl predict`.")
         way, protocol = available, protocol.model_copy(update={"way": available})
     listener.note_all(images.check_episodes(way, shot))
     checked = seen.is_complete and split != "train"

@@ -88,7 +88,7 @@ def _summaries(runs: list["Run"]) -> list[tuple[RunSummary, dict[str, Any]]]:
             winner = trials.trials[trials.outcome.winner]
             validation, test = winner.rescored or winner.validation, winner.test
         info = found.info if (found := logged.get(str(run.folder))) else None
-        card, identity = ModelCard.load(run.model / CARD), run.record.identity
+        card, identity = ModelCard.load_if_sound(run.model / CARD), run.record.identity
         folders = [f"runs/{run.name}", *run.stage_outputs()]
         summary = RunSummary(
             name=run.name,

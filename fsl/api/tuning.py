@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fsl.api.running import cluster_for, run_options
+from fsl.api.training import cluster_for, run_options
 from fsl.listener import LOG, Listener
 from fsl.reports import BestReport, TrialReport, TuneReport
 
@@ -28,8 +28,9 @@ def tune(
     from fsl.tune.search import resolve_search
 
     title = f"tune-{resolve_search(search, overrides or {})[0]}"
+    from fsl.models.saving import is_intact
     from fsl.stages.format1 import resumed_or_new
-    from fsl.tune.spec import SearchSpec
+    from fsl.tune.planning import SearchSpec
     from fsl.tune.trials import BEST_RECIPE, TrialStore
 
     given = {"name": name, "budget": budget, "fresh": fresh, "test": test}
@@ -50,13 +51,14 @@ def tune(
 
         store, run = Store(), spec.run
         with run.held({}):
-            trials = TrialStore(run.folder)
+            (trials := TrialStore(run.folder)).retry_unless_one_finished()
+            is_done = trials.is_concluded(test) and is_intact(run.model)
             logger = SearchLogger(store, spec, trials, listener)
-            if trials.is_concluded(test) and logger.run.is_finished:
+            if is_done and logger.run.is_finished:
                 listener.note(f"{run.name} has already finished. --fresh runs it anew.")
             else:
                 with logger.following():
-                    if not trials.is_concluded(test):
+                    if not is_done:
                         SearchRunner(spec, trials, cluster, listener).run(test)
 
     reports = [

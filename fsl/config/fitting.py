@@ -25,10 +25,17 @@ class DataFit:
 
 
 def fit_to_data(
-    recipe: Recipe, asked: frozenset[str], splits: dict[str, Split], notes: list[str]
+    recipe: Recipe,
+    asked: frozenset[str],
+    splits: dict[str, Split],
+    notes: list[str],
+    later: Split | None = None,
 ) -> Recipe:
+    """`later` is a split that the model may be scored on some other time."""
     fit = DataFit(splits["train"], asked, notes)
     fewest = min(split.usable_classes(recipe.shot) for split in splits.values())
+    if later and (count := later.usable_classes(recipe.shot)) > 1:
+        fewest = min(fewest, count)
     recipe = recipe.model_copy(update={"way": fit.lowered("way", recipe.way, fewest, 2)})
     for name, stage in recipe.stages.items():
         # One by one, as a stage may read what an earlier one was lowered to.

@@ -48,13 +48,25 @@ class Request:
         return 0 if value is None and key == "erase.k" else value
 
 
+class RecipeFile:
+    """As it was when it was read, whatever becomes of the file."""
+
+    def __init__(self, name_or_file: str) -> None:
+        is_shipped = name_or_file in shipped()
+        self._title, self._name = (
+            name_or_file,
+            name_or_file if is_shipped else Path(name_or_file).stem,
+        )
+        # As JSON, so that parts which YAML anchors share are overridden separately.
+        self._text = json.dumps(read_recipe(name_or_file), default=str)
+        self._asked = [] if is_shipped else list(flatten(read_own_fields(name_or_file)))
+
+    def resolve(self, overrides: Mapping[str, Any]) -> Request:
+        return _resolve(self._name, self._title, json.loads(self._text), {*self._asked}, overrides)
+
+
 def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:
-    # Through JSON, so that parts which YAML anchors share are overridden separately.
-    fields = json.loads(json.dumps(read_recipe(name_or_file), default=str))
-    is_shipped = name_or_file in shipped()
-    asked = set() if is_shipped else set(flatten(read_own_fields(name_or_file)))
-    name = name_or_file if is_shipped else Path(name_or_file).stem
-    return _resolve(name, name_or_file, fields, asked, overrides)
+    return RecipeFile(name_or_file).resolve(overrides)
 
 
 def resolve_erasing(card: ModelCard, model: str, overrides: Mapping[str, Any]) -> Request:

@@ -51,6 +51,19 @@ class Episodes(NamedTuple):
     def rows(self, rows: slice) -> "Episodes":
         return Episodes(*(field[rows] for field in self))
 
+    def filling(self, slots: int) -> "Episodes":
+        """For a head of at least that many classes. The spare slots repeat the first ones."""
+        way, images = self.classes.shape[1], self.support.shape[1]
+        if slots <= way:
+            return self
+        shot = images // way
+        places = torch.arange(slots * shot, device=self.support.device)
+        return self._replace(
+            support=self.support[:, places % images],
+            support_labels=(places // shot).expand(len(self.support), -1),
+            classes=self.classes[:, places[:slots] % way],
+        )
+
 
 @dataclass(frozen=True)
 class Draw:

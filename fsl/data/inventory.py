@@ -69,7 +69,8 @@ def _prefetch(path: str) -> None:
 
 class Inventory:
     def __init__(self, source: Source, listener: Listener) -> None:
-        self.source, self._db = source, sqlite3.connect("")
+        # Any thread may collect it, and so close it.
+        self.source, self._db = source, sqlite3.connect("", check_same_thread=False)
         self.found: dict[str | None, set[str]] = {}
         """The classes in each split that the source gives, or in none."""
         self.unreadable: dict[str, str] = {}

@@ -51,7 +51,8 @@ def pack(
     _account_for_unreadable(inventory, settings.skip_bad)
     groups = find_copies(inventory, listener)
     merge_copied_classes(inventory, groups)
-    splits = split_classes(inventory, settings, notes)
+    # An evaluation scores all classes, so the drawn splits are not worth a word.
+    splits = split_classes(inventory, settings, notes if settings.for_training else [])
     duplicates, sizes = drop_copies(inventory, groups, splits.classes), inventory.class_sizes()
     classes = {split: [n for n in names if n in sizes] for split, names in splits.classes.items()}
     fingerprint = inventory.fingerprint(classes)

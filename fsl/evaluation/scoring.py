@@ -109,6 +109,7 @@ def answer(
     with hardware.autocast():
         for start in range(0, len(predictions), at_once):
             rows = slice(start, start + at_once)
-            predictions[rows] = model.logits(features.items, episodes.rows(rows)).argmax(-1)
+            logits = model.logits(features.items, episodes.rows(rows).filling(model.fewest_classes))
+            predictions[rows] = logits[..., : protocol.way].argmax(-1)
     slots = np.concatenate(group.all_gather(predictions.cpu().numpy()))
     return Answers(everyones, torch.from_numpy(slots))

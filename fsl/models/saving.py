@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from fsl.data.leaks import TrainedOn
-from fsl.errors import UsageError
+from fsl.errors import DamagedError, UsageError
 from fsl.models.methods import AnyMethodSettings, build
 from fsl.models.methods.base import Dimensions, Method
 from fsl.records import Record, digest
@@ -17,6 +17,8 @@ from fsl.storage import Location
 CARD, WEIGHTS = "model.json", "model.safetensors"
 FILES = (WEIGHTS, CARD)
 """The card last, as it says that a model is there."""
+
+_REMEDY = "Copy the model again, or give the command that trained it again."
 
 
 class ModelCard(Record):
@@ -50,10 +52,7 @@ def save_weights(network: nn.Module, file: Location) -> str:
 def load_weights(network: nn.Module, file: Location, sha256: str) -> None:
     weights = file.read_if_present() or b""
     if hashlib.sha256(weights).hexdigest() != sha256:
-        raise UsageError(
-            f"{file} is missing or damaged. Copy the model again, "
-            "or give the command that trained it again."
-        )
+        raise UsageError(f"{file} is missing or damaged. {_REMEDY}")
     try:
         network.load_state_dict(safetensors.torch.load(weights))
     except RuntimeError as error:
@@ -84,7 +83,10 @@ def save_model(
 
 
 def read_card(folder: Location) -> ModelCard:
-    card = ModelCard.load(folder / CARD)
+    try:
+        card = ModelCard.load(folder / CARD)
+    except DamagedError as error:
+        raise DamagedError(f"{error}\n{_REMEDY}") from error
     if card is None:
         raise UsageError(f"{folder} is not a model folder: it has no {CARD}.")
     return card

@@ -5,10 +5,8 @@ stages/KEY/stage.json   written last, so a stage appears whole or not at all
 stages/KEY/k/K.json     the same, for a stage with K erased copies
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 
-from fsl.errors import DamagedError
 from fsl.stages.base import Stage
 from fsl.stages.runs import Run, StageRecord
 from fsl.storage import Location
@@ -29,10 +27,9 @@ class CacheEntry:
     def find(self) -> StageRecord | None:
         """None too if the output was deleted or damaged."""
         for file in [self._own_file] + [self._best_shared_file()] * (not self.run.record.fresh):
-            with suppress(DamagedError):
-                record = StageRecord.load(file)
-                if record and self.stage.is_intact(self.run.storage / record.output):
-                    return record
+            record = StageRecord.load_if_sound(file)
+            if record and self.stage.is_intact(self.run.storage / record.output):
+                return record
         return None
 
     def commit(self, record: StageRecord) -> None:
@@ -46,8 +43,7 @@ class CacheEntry:
         return self.run.folder / f"stages/{self.stage.name}.json"
 
     def _shared_file(self, copies: int) -> Location:
-        name = f"k/{copies}.json" if copies else "stage.json"
-        return self.run.storage / f"stages/{self.key}/{name}"
+        return _pointer(self.run.storage / f"stages/{self.key}", copies)
 
     def _best_shared_file(self) -> Location:
         if not (wanted := self.stage.offered_copies):
@@ -55,3 +51,13 @@ class CacheEntry:
         names = (self.run.storage / f"stages/{self.key}/k").sizes()
         stored = (int(name.removesuffix(".json")) for name in names if name.endswith(".json"))
         return self._shared_file(min((k for k in stored if k >= wanted), default=wanted))
+
+
+def pointer_to(output: str, storage: Location) -> Location:
+    """The file through which other runs would find a stage's output."""
+    entry, _, attempt = output.rpartition("/")
+    return _pointer(storage / entry, int(attempt.partition("-k")[2] or 0))
+
+
+def _pointer(entry: Location, copies: int) -> Location:
+    return entry / (f"k/{copies}.json" if copies else "stage.json")

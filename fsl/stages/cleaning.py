@@ -7,6 +7,7 @@ from fsl.data.opening import stored_packs
 from fsl.errors import UsageError
 from fsl.models.saving import CARD, ModelCard
 from fsl.reports import Deletion
+from fsl.stages.cache import pointer_to
 from fsl.stages.runs import Run, StageRecord
 from fsl.storage import Location
 
@@ -17,18 +18,22 @@ def unneeded(storage: Location, named: list[Run]) -> list[Deletion]:
     """The named runs too. Refuses one whose model a kept run starts from."""
     names = {run.name for run in named}
     kept = [run for run in Run.all(storage) if run.name not in names]
-    inputs = {v: run.name for run in kept for v in run.record.identity["fingerprints"].values()}
+    inputs = {checksum: run.name for run in kept for checksum in run.inputs}
 
     def started_from_by(model: Location) -> str | None:
         # The same command finds its run only through the model that it names.
-        card = ModelCard.load(model / CARD)
+        card = ModelCard.load_if_sound(model / CARD)
         return inputs.get(card.weights_sha256) if card else None
 
     def folders() -> Iterator[tuple[Location, str]]:
         for run in named:
-            if other := started_from_by(run.model):
+            home = storage / f"runs/{run.name}"
+            models = [home / f"{name}/model" for name in home.folders()]
+            # `fsl erase` finds a stage's model through its run.
+            models += [storage / output for output in run.stage_outputs()]
+            if other := next(filter(None, map(started_from_by, models)), None):
                 raise UsageError(f"{other} starts from {run.name}. Name both, or keep both.")
-            yield storage / f"runs/{run.name}", f"the run {run.name}"
+            yield home, f"the run {run.name}"
         for run in kept:
             home = storage / f"runs/{run.name}"
             for name in sorted(set(home.folders()) - set(run.attempts())):
@@ -54,18 +59,23 @@ def unneeded(storage: Location, named: list[Run]) -> list[Deletion]:
 
 
 def delete(storage: Location, deletions: list[Deletion]) -> None:
-    for deletion in deletions:
-        path = deletion.folder.removeprefix(f"{storage}/")
+    paths = [deletion.folder.removeprefix(f"{storage}/") for deletion in deletions]
+    for path in paths:
         (storage / path).remove_folder()
         if path.startswith("stages/"):
             _remove_pointers(storage, path)
+    # A stage that --fresh made again had taken the place of one that is still there.
+    keys = tuple(path.rpartition("/")[0] for path in paths if path.startswith("stages/"))
+    for record in (record for run in Run.all(storage) for record in run.stage_records()):
+        if record.output.startswith(keys):
+            pointer = pointer_to(record.output, storage)
+            if pointer.read_if_present() is None:
+                record.store(pointer)
 
 
 def _remove_pointers(storage: Location, output: str) -> None:
-    entry = storage / output.rpartition("/")[0]
-    for name in entry.sizes():
-        record = StageRecord.load(entry / name) if name.startswith(("stage.json", "k/")) else None
-        if record and record.output == output:
-            (entry / name).remove()
+    pointer, entry = pointer_to(output, storage), storage / output.rpartition("/")[0]
+    if (record := StageRecord.load_if_sound(pointer)) and record.output == output:
+        pointer.remove()
     if not entry.sizes():
         entry.remove_folder()

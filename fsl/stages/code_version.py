@@ -34,7 +34,8 @@ def code_version(modules: Iterable[str]) -> str:
     found, waiting = dict[str, str](), list(modules)
     while waiting:
         if (name := waiting.pop()) not in found:
-            found[name], imports = _read(name)
+            # In a notebook, a user's module is edited and loaded again.
+            found[name], imports = (_read if name.startswith("fsl.") else _read.__wrapped__)(name)
             waiting += () if name in _REGISTRIES else imports
     return digest({name: code for name, code in found.items() if name != "fsl.models.methods"})
 

@@ -95,7 +95,7 @@ def _recovered(weights_sha256: str, places: list[Location], find_data: FindData)
                 ]
                 return reduce(TrainedOn.__or__, parts)
         for name in (place / "imports").folders():
-            card = ModelCard.load(place / f"imports/{name}/{CARD}")
+            card = ModelCard.load_if_sound(place / f"imports/{name}/{CARD}")
             if card and card.weights_sha256 == weights_sha256 and not card.dimensions.base_classes:
                 return TrainedOn()
     return _UNKNOWN
@@ -107,4 +107,8 @@ def _weights_made_by(run: Run) -> set[str]:
         run.model,
         *(run.storage / s.output for s in (result.stages.values() if result else ())),
     ]
-    return {card.weights_sha256 for folder in folders if (card := ModelCard.load(folder / CARD))}
+    return {
+        card.weights_sha256
+        for folder in folders
+        if (card := ModelCard.load_if_sound(folder / CARD))
+    }

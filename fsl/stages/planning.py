@@ -49,7 +49,10 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
     """Of the run that the request resumes, or of a new one. No run is stored yet."""
     # Before the data is packed, which can take long.
     fit_to_budget(request.recipe, options.budget)
-    splits, fingerprints, is_one_pack = _open_splits(request, options, listener)
+    base, held_out = _open_data(request, options, listener)
+    splits = _splits(base, held_out, options.test)
+    fingerprints = {"data": base.fingerprint, "eval_data": held_out.fingerprint}
+    is_one_pack = held_out.fingerprint == base.fingerprint and base.manifest.format_version > 1
     notes = list(request.notes)
     try:
         recipe = without_unused_stages(request.recipe, notes)
@@ -63,7 +66,11 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
         inherited = [trained_on(f, options.storage, options.find_data) for f in starts.values()]
         splits, seen = _without_leaks(splits, inherited, is_one_pack, options.storage, notes)
         splits = {name: replace(split, framing=recipe.framing) for name, split in splits.items()}
-        recipe = fit_to_budget(fit_to_data(recipe, request.asked, splits, notes), options.budget)
+        # So that the same command without --no-test has the same way, and only adds the test.
+        awaits_test = "test" in held_out.manifest.splits and not (options.test or options.format1)
+        later = held_out.split("test") if awaits_test else None
+        recipe = fit_to_data(recipe, request.asked, splits, notes, later)
+        recipe = fit_to_budget(recipe, options.budget)
         imports = _import_inputs(recipe, splits["train"], starts, options.storage, fingerprints)
         world_size = options.world_size(recipe, splits, options.format1)
         recipe = recipe.with_stages(
@@ -82,8 +89,6 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
         data = options.data or str(recipe.data)
         sources = {"data": data, "eval_data": options.eval_data or data}
         spec = RunSpec(run, recipe, splits, world_size, imports, fingerprints, sources, seen)
-        if options.fresh:
-            return spec
         run = run.resumed(bool(options.name), lambda r: replace(spec, run=r).is_finished(), notes)
         return replace(spec, run=run)
     finally:
@@ -98,10 +103,10 @@ def _find_start(name: str, recipe: Recipe, options: RunOptions) -> Location:
     return options.find_model(name, options.storage)
 
 
-def _open_splits(
+def _open_data(
     request: Request, options: RunOptions, listener: Listener
-) -> tuple[dict[str, Split], dict[str, str], bool]:
-    """With the data's fingerprints, and whether packing has kept these splits apart."""
+) -> tuple[Dataset, Dataset]:
+    """To train on, and to validate and test on."""
 
     def opened(uri: str) -> Dataset:
         if not options.format1:
@@ -115,9 +120,12 @@ def _open_splits(
             f"{request.name} needs --data: a folder of class folders, or packed shards."
         )
     base = opened(data)
-    held_out = opened(options.eval_data) if options.eval_data else base
+    return base, opened(options.eval_data) if options.eval_data else base
+
+
+def _splits(base: Dataset, held_out: Dataset, test: bool) -> dict[str, Split]:
     splits = {"train": base.split("train"), "val": held_out.split("val")}
-    if options.test:
+    if test:
         if "test" not in held_out.manifest.splits:
             raise UsageError(
                 f"{held_out.root} has no test split. Add one, or train with --no-test."
@@ -125,8 +133,7 @@ def _open_splits(
         splits["test"] = held_out.split("test")
     for split in splits.values():
         split.check_present()
-    is_one_pack = held_out.fingerprint == base.fingerprint and base.manifest.format_version > 1
-    return splits, {"data": base.fingerprint, "eval_data": held_out.fingerprint}, is_one_pack
+    return splits
 
 
 def _without_leaks(

@@ -17,7 +17,7 @@ from fsl.models.methods.base import Method
 from fsl.models.saving import load_model
 from fsl.stages.base import Inputs, Outcome, Stage
 from fsl.stages.cache import CacheEntry
-from fsl.stages.model import save_trained
+from fsl.stages.model_stage import save_trained
 from fsl.stages.runs import Result, StageRecord
 from fsl.stages.spec import RunSpec
 from fsl.stages.worker import Pools, Worker

@@ -39,6 +39,8 @@ class RunRecord(Record):
     cache_scope: str = ""
     """If set, it shares stages only with its own trials."""
     stage_keys: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Of a search: the checksums of the data and models that any of its trials may read."""
 
 
 class StageRecord(Record):
@@ -97,25 +99,36 @@ class Run:
         self, is_named: bool, is_finished: Callable[["Run"], bool], notes: list[str]
     ) -> "Run":
         """The stored run that this new one stands for, or else itself."""
-        run = self
-        for number in itertools.count(2):
-            if (stored := Run.find(self.storage, run.name)) is None:
-                return run
-            stored._check_same(self.record.identity)
-            if stored.record.code == self.record.code:
-                return stored
-            if not is_finished(stored):
-                notes.append(f"{run.name} was begun by other code of fsl, and goes on with this.")
-                # What two versions have made together is neither's, so no other run may reuse it.
-                return stored.changed(code=self.record.code, cache_scope=self.record.attempt)
-            if is_named:
-                notes.append(
-                    f"{run.name} is the work of other code of fsl. --fresh trains it anew."
-                )
-                return stored
-            notes.append(f"{run.name} is the work of other code of fsl, and stays as it is.")
-            run = replace(self, name=f"{self.name}-{number}")
-        raise AssertionError
+        names = [self.name] if is_named else self._namesakes()
+        load = RunRecord.load_if_sound if self.record.fresh else RunRecord.load
+        records = {name: load(_record_file(self.storage, name)) for name in names}
+        stored = max(
+            (Run(self.storage, name, record) for name, record in records.items() if record),
+            key=lambda run: (run.record.code == self.record.code, run.record.attempt),
+            default=None,
+        )
+        if stored is None:
+            return self
+        if self.record.fresh:
+            return replace(self, name=stored.name)
+        stored._check_same(self.record.identity)
+        if stored.record.code == self.record.code:
+            return stored
+        if not is_finished(stored):
+            notes.append(f"{stored.name} was begun by other code of fsl, and goes on with this.")
+            # What two versions have made together is neither's, so no other run may reuse it.
+            return stored.changed(code=self.record.code, cache_scope=self.record.attempt)
+        if is_named:
+            notes.append(f"{self.name} is the work of other code of fsl. --fresh trains it anew.")
+            return stored
+        notes.append(f"{stored.name} is the work of other code of fsl, and stays as it is.")
+        numbered = (f"{self.name}-{number}" for number in itertools.count(2))
+        return replace(self, name=next(name for name in numbered if name not in names))
+
+    def _namesakes(self) -> list[str]:
+        """The runs that the same command began, under any version of the code."""
+        pattern = re.compile(rf"{re.escape(self.name)}(-\d+)?")
+        return [*filter(pattern.fullmatch, (self.storage / "runs").folders())]
 
     def changed(self, **fields: Any) -> "Run":
         return replace(self, record=self.record.model_copy(update=fields))
@@ -159,13 +172,22 @@ class Run:
         folders = (self.storage / f"runs/{self.name}").folders()
         return [folder for folder in folders if folder.startswith(self.record.attempt)]
 
-    def stage_outputs(self) -> set[str]:
-        """Those that it has made or reused, within the storage."""
+    def stage_records(self) -> list[StageRecord]:
+        """Of those that it has made or reused."""
         folders = (self.storage / f"runs/{self.name}/{each}/stages" for each in self.attempts())
         files = (
             folder / name for folder in folders for name in folder.sizes() if name.endswith(".json")
         )
-        return {record.output for file in files if (record := StageRecord.load(file))}
+        return [record for file in files if (record := StageRecord.load_if_sound(file))]
+
+    def stage_outputs(self) -> set[str]:
+        """Within the storage."""
+        return {record.output for record in self.stage_records()}
+
+    @property
+    def inputs(self) -> set[str]:
+        """The checksums of its data, and of the models and files that it starts from."""
+        return {*self.record.identity["fingerprints"].values(), *self.record.inputs}
 
     def part(self, label: str) -> "Run":
         """A training within a search."""

@@ -2,7 +2,7 @@
 
 from fsl.listener import Listener
 from fsl.stages.spec import RunSpec
-from fsl.tracking.events import EventLogger, announce
+from fsl.tracking.event_logger import EventLogger, announce
 from fsl.tracking.live import LiveLogger
 from fsl.tracking.logger import RunLogger
 from fsl.tracking.markdown import escaped, facts, link
@@ -44,7 +44,9 @@ class TrainingLogger(LiveLogger):
             baseline, gain = result.baseline.accuracy, result.gain.accuracy
             run.log({"test_baseline_accuracy": baseline, "test_gain_accuracy": gain})
         run.tag({"fsl.hardware": last.hardware})
-        run.log_json("result.json", result.model_dump(mode="json"))
+        run.log_json(
+            "result.json", result.model_dump(mode="json") | {"cpu_seconds": result.cpu_seconds}
+        )
         rows: dict[str, object] = {
             "Test": result.test and f"{result.test} in {result.test.episodes:,} episodes",
             "Cosine prototypes on its backbone": result.baseline,

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from fsl.errors import FslError
 from fsl.listener import Listener
 from fsl.reports import shown
-from fsl.tracking.events import EventLogger, announce
+from fsl.tracking.event_logger import EventLogger, announce
 from fsl.tracking.live import LiveLogger
 from fsl.tracking.logger import RunLogger
 from fsl.tracking.markdown import escaped, facts, link
 from fsl.tracking.store import Store
 from fsl.tracking.training import headline, log_inputs
 from fsl.training.events import Activity, Note
-from fsl.tune.spec import SearchSpec
+from fsl.tune.planning import SearchSpec
 from fsl.tune.trials import BEST_RECIPE, Trial, TrialStore
 
 

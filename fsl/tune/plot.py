@@ -1,5 +1,7 @@
 """A search at a glance."""
 
+import textwrap
+
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -34,7 +36,8 @@ def draw_search(search: Search, trials: list[Trial]) -> Image.Image:
             )
             panel.errorbar(places, accuracies, intervals, fmt="o", ms=4, label=f"{length:.0%}")
         if isinstance(values, list):
-            panel.set_xticks(range(len(values)), map(shown, values), parse_math=False)
+            names = [textwrap.fill(shown(value)[-56:], 14) for value in values]
+            panel.set_xticks(range(len(values)), names, parse_math=False)
             panel.set_xlim(-0.5, len(values) - 0.5)
         elif values.log:
             panel.set_xscale("log")

@@ -13,7 +13,7 @@ from fsl.models.saving import copy_model
 from fsl.reports import Score
 from fsl.stages.spec import RunSpec
 from fsl.stages.worker import Pools
-from fsl.tune.spec import SearchSpec
+from fsl.tune.planning import SearchSpec
 from fsl.tune.trials import BEST_RECIPE, Outcome, Trial, TrialStore
 from fsl.tune.tuner import run_in_this_process, run_with_tuner
 
@@ -58,14 +58,14 @@ class SearchRunner:
         self.listener.activity("scoring on test" if test else "scoring the winner")
         scored = store.finished() if search.table else [winner]
         for trial, specs in self._score(scored if test or recipe else [], test, recipe):
-            store.update(
-                trial.number, tests=tuple(t for s in specs if test and (t := s.result().test))
-            )
+            if test:
+                store.update(trial.number, tests=tuple(s.result().test for s in specs))
             gain = _mean(specs, "difference") if recipe else None
         copy_model(spec.trial_specs(winner)[0].run.model, spec.run.model)
         best = yaml.safe_dump(winner.recipe, sort_keys=False)
         (spec.run.folder / BEST_RECIPE).write(best.encode())
-        store.conclude(Outcome(winner=winner.number, is_tested=test, gain=gain))
+        if not store.is_concluded(test):
+            store.conclude(Outcome(winner=winner.number, is_tested=test, gain=gain))
 
     def _score(
         self, trials: list[Trial], test: bool, against: Trial | None = None

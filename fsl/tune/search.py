@@ -213,6 +213,10 @@ def _find_recipes_beside(file: Path, fields: dict[str, Any]) -> None:
     fields[RECIPE] = found(fields.get(RECIPE))
     if isinstance(space := fields.get("space"), dict) and isinstance(space.get(RECIPE), list):
         space[RECIPE] = [found(name) for name in space[RECIPE]]
+    variants = fields.get("variants")
+    for variant in variants.values() if isinstance(variants, dict) else ():
+        if isinstance(variant, dict) and RECIPE in variant:
+            variant[RECIPE] = found(variant[RECIPE])
 
 
 def _move(fields: dict[str, Any], key: str, value: Any, source: str, dest: str) -> None:

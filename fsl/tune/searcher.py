@@ -116,7 +116,7 @@ def _distribution(values: list[Any] | Range) -> BaseDistribution:
 
 
 class TrialScheduler(ASHAScheduler):
-    """It never stops the recipe's own trial, which the winner has to beat."""
+    """It stops no trial at a rung that it reports as passed."""
 
     def __init__(self, search: Search, trials: list[Trial]) -> None:
         longest, reduction = search.reduction ** (len(search.lengths) - 1), search.reduction
@@ -127,7 +127,7 @@ class TrialScheduler(ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
-        return self.CONTINUE if result.get("is_recipe") else decision
+        return self.CONTINUE if result.get("is_passed") else decision
 
     def goes_on(self, trial_id: str, result: dict[str, Any]) -> bool:
         """For a trial that no Tuner runs. ASHA reads only its id."""

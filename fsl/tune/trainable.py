@@ -21,7 +21,8 @@ Result = dict[str, Any]
 @dataclass(frozen=True, repr=False)
 class TrialConfig:
     number: int
-    is_recipe: bool
+    passed: int
+    """Rungs at which it is not stopped."""
     reduction: int
     rungs: list[list[RunSpec]]
     """Each has one for each seed."""
@@ -50,7 +51,7 @@ def run_trial(config: TrialConfig, pools: Pools) -> Iterator[Result]:
             "score": score,
             "rung": rung,
             "length": config.reduction**rung,
-            "is_recipe": config.is_recipe,
+            "is_passed": rung < config.passed,
             "done": specs is config.rungs[-1],
         }
 

@@ -96,6 +96,12 @@ class TrialStore:
     def update(self, number: int, **changes: Any) -> None:
         self._put(self.trials[number].model_copy(update=changes))
 
+    def retry_unless_one_finished(self) -> None:
+        """What failed them all may be mended since, as with more memory for each."""
+        for trial in () if self.finished() else self.trials:
+            if trial.state == "failed":
+                self.update(trial.number, state="running", error=None)
+
     def conclude(self, outcome: Outcome) -> None:
         outcome.store(self._folder / "outcome.json")
         self.outcome = outcome

@@ -12,8 +12,8 @@ from fsl.launch.restarts import RESTARTS
 from fsl.launch.trainer import Trainer
 from fsl.listener import Listener
 from fsl.stages.worker import Pools
+from fsl.tune.planning import SearchSpec
 from fsl.tune.searcher import TrialScheduler, TrialSearcher
-from fsl.tune.spec import SearchSpec
 from fsl.tune.trainable import Result, TrialConfig, TrialTrainable, run_trial
 from fsl.tune.trials import TrialStore
 
@@ -49,7 +49,9 @@ class _RecordingSearcher(TrialSearcher):
                     self._ot_study.tell(self._ot_trials.pop(trial_id), 0.0)
             else:
                 self._store.update(trial.number, recipe=rungs[-1][0].recipe.model_dump(mode="json"))
-                own = trial.number, trial.is_recipe, search.reduction, rungs, self._trainer
+                # The winner has to beat the recipe, and a resumed trial has been judged before.
+                passed = len(rungs) if trial.is_recipe else len(trial.scores)
+                own = trial.number, passed, search.reduction, rungs, self._trainer
                 # The parameters are for Ray's dashboard.
                 return {"trial": TrialConfig(*own), "params": trial.label}
         self._is_exhausted = True

@@ -99,3 +99,28 @@ def test_a_dry_run_gives_the_stages_and_leaves_no_run(patterns, fsl, home):
     assert stages == [("pretrain", 12, True), ("erase", 0, False), ("episodic", 6, False)]
     assert long["seconds"] > 10 * short["seconds"] > 0 and short["memory_gb"] > 0.1
     assert files(home) == before and not (home / "mlflow.db").exists()
+
+
+def test_clean_keeps_what_an_erasing_or_any_trial_starts_from(client, patterns, fsl):
+    data, size = str(patterns.root), {"image_size": 32}
+    first, second = (train(patterns, f"seed{seed}", size | {"seed": seed}) for seed in (1, 2))
+    api.erase("seed1", data=data, k=1, workers=0, name="erasing")
+    assert "erasing starts from seed1" in fsl("runs", "clean", "seed1", "--yes")[2]
+    space = {"space": {"pretrain.start": [first.model, second.model]}, "trials": 2, "rungs": 1}
+    api.tune(TINY_SEARCH, data=data, workers=0, test=False, name="search", overrides=space)
+    train(patterns, "seed2", {"seed": 3}, fresh=True)
+    assert "search starts from seed2" in fsl("runs", "clean", "seed2", "--yes")[2]
+
+
+def test_a_stage_is_found_again_once_its_fresh_copy_is_cleaned(client, patterns, fsl):
+    train(patterns, "kept", ERASING)
+    train(patterns, "again", ERASING, fresh=True)
+    fsl("runs", "clean", "again", "--yes")
+    assert all(stage.reused for stage in train(patterns, "later", ERASING).stages.values())
+
+
+def test_a_damaged_card_hides_no_run(client, patterns, fsl):
+    (locate(train(patterns, "a").model) / "model.json").write(b"{")
+    assert "trained it again" in fsl("evaluate", "a", "--data", patterns.root)[2]
+    assert [run.name for run in api.runs.list_runs()] == ["a"]
+    assert fsl("runs", "clean", "a", "--yes")[0] == 0 and not api.runs.list_runs()

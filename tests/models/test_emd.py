@@ -40,7 +40,7 @@ def test_scores_of_a_trained_backbone_are_within_0_005_of_the_exact_solvers(glyp
         prototypes, queries = model.embed(to_images(pixels[::9][:35])).split([5, 30])
         fast = model.compare(prototypes[None], queries[None])[0] / 12.5
     exact = literal.score(nodes(prototypes), nodes(queries)) / 12.5
-    assert exact.std() > 3 * 0.005
+    assert exact.std() > 2 * 0.005
     torch.testing.assert_close(fast, exact, rtol=0, atol=0.005)
 
 

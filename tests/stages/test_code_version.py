@@ -54,6 +54,9 @@ def test_a_finished_run_is_not_passed_off_as_the_new_codes(patterns, edit):
     assert result.reused == [] and new.run.name != old.run.name and old.is_finished()
     assert "other code" in notes.text
     assert make_spec(patterns, test=False).run.name == new.run.name
+    (old.run.storage / f"runs/{old.run.name}").remove_folder()
+    assert make_spec(patterns, test=False).run.folder == new.run.folder
+    assert make_spec(patterns, test=False, fresh=True).run.name == new.run.name
 
 
 def test_an_unfinished_run_goes_on_says_so_and_lends_its_stages_to_no_other(patterns, edit):

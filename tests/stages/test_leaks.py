@@ -18,7 +18,17 @@ from fsl.errors import UsageError
 from fsl.listener import Listener
 from fsl.models.saving import read_card
 from fsl.storage import locate
-from tests.helpers import TINY, Notes, make_spec, pack_folder, run_recipe, save, write_folders
+from tests.helpers import (
+    SMALL_MODELS,
+    TINY,
+    Notes,
+    make_spec,
+    pack_folder,
+    run_recipe,
+    save,
+    write_classes,
+    write_folders,
+)
 
 NAMES = [f"kind{n:02}" for n in range(18)]
 SHORT = {"pretrain.steps": 1, "episodic.steps": 1}
@@ -181,3 +191,13 @@ def test_splits_that_a_folder_gives_are_kept(trained, patterns_folder, tmp_path)
     assert scored(trained[1], patterns_folder, tmp_path).classes == [
         f"test{n:03}" for n in range(6)
     ]
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_head_of_five_classes_is_scored_on_fewer(client, patterns, tmp_path, count):
+    head = {"model": SMALL_MODELS["forget-update"], "episodic.freeze_backbone": True}
+    spec, _ = run_recipe(patterns, head | {"episodic.steps": 150, "episodic.batch": 4}, test=False)
+    write_classes(tmp_path / "new", [12] * count, seed=7, prefix="new")
+    report = api.evaluate(str(spec.run.model), data=str(tmp_path / "new"), episodes=50, shot=2)
+    assert report.way == count and report.accuracy > 0.8

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from fsl.errors import UsageError
-from tests.helpers import Notes, make_spec, plan_of, run_recipe, write_classes
+from tests.helpers import Notes, make_spec, plan_of, run_recipe, write_classes, write_folders
 
 
 def test_a_name_follows_settings_and_data(patterns, patterns_folder, glyphs):
@@ -98,3 +98,10 @@ def test_refused_before_any_work(patterns, overrides, options, message, home):
     with pytest.raises(UsageError, match=message):
         make_spec(patterns, overrides, **options)
     assert not (home / "runs").exists()
+
+
+def test_no_test_plans_the_run_that_the_same_command_then_tests(tmp_path):
+    for split, count in {"train": 6, "val": 6, "test": 3}.items():
+        write_folders(tmp_path / "data" / split, [f"{split}{n}" for n in range(count)], 4)
+    first, then = (make_spec(tmp_path / "data", test=test) for test in (False, True))
+    assert first.recipe.way == 3 and first.run.folder == then.run.folder

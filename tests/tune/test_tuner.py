@@ -10,6 +10,7 @@ from PIL import Image
 from fsl import api
 from fsl.data.loader import BatchLoader
 from fsl.errors import FslError, UsageError
+from fsl.listener import Listener
 from fsl.models.saving import read_card
 from fsl.stages import worker
 from fsl.storage import DiskLocation, locate
@@ -246,3 +247,80 @@ def test_a_damaged_shard_stops_the_search_and_fails_no_trial(client, patterns_fo
         tune(data, overrides)
     shard.write_bytes(whole)
     assert "failed" not in {trial.state for trial in tune(data, overrides).trials}
+
+
+@pytest.fixture
+def own_files(tmp_path):
+    """A search of two rates, and its recipe's file."""
+    (recipe := tmp_path / "own.yaml").write_text(Path(TINY).read_text())
+    search = {"recipe": "own.yaml", "space": {"episodic.lr": [0.01, 0.02]}, "rungs": 1}
+    (tmp_path / "search.yaml").write_text(json.dumps(search | PLAIN))
+    return str(tmp_path / "search.yaml"), recipe
+
+
+def test_a_recipe_that_is_edited_during_a_search_changes_no_trial(client, patterns, own_files):
+    search, recipe = own_files
+
+    class Editor(Listener):
+        def activity(self, text, *_):
+            if text == "searching":
+                recipe.write_text("shot: 2\n" + Path(TINY).read_text())
+
+    ranged = {"space.episodic.lr": {"low": 0.001, "high": 0.01}, "trials": 2}
+    report = tune(patterns, ranged, search, test=False, listener=Editor())
+    assert {client.get_run(trial.run_id).data.params["shot"] for trial in report.trials} == {"1"}
+
+
+def test_another_own_value_of_a_searched_key_is_another_search(client, patterns, own_files):
+    search, recipe = own_files
+    tune(patterns, search=search, test=False)
+    recipe.write_text(recipe.read_text().replace("lr: 0.003", "lr: 0.004"))
+    trials = tune(patterns, search=search, test=False).trials
+    assert [trial.params for trial in trials if trial.is_recipe] == [{"episodic.lr": 0.004}]
+
+
+def test_the_recipe_is_not_ranked_against_trials_of_another_task(client, patterns):
+    report = tune(patterns, PLAIN | {"space": {"way": [3]}}, test=False)
+    assert [trial.params for trial in report.trials] == [{"way": 3}] and report.gain is None
+
+
+def test_a_variant_finds_its_recipe_beside_the_search(own_files, tmp_path):
+    from fsl.tune.search import resolve_search
+
+    (tmp_path / "s.yaml").write_text("{recipe: glyphs, variants: {own: {recipe: own.yaml}}}")
+    _, search = resolve_search(str(tmp_path / "s.yaml"), {})
+    assert search.overrides({"variant": "own"})["recipe"] == str(own_files[1])
+
+
+def test_trials_that_all_failed_are_tried_again(client, patterns, monkeypatch):
+    overrides, original = PLAIN | {"space": {"episodic.batch": [2]}}, BatchLoader.__call__
+    api.train(TINY, data=str(patterns.root), workers=0, test=False)
+    monkeypatch.setattr(BatchLoader, "__call__", lambda *_: torch.empty(2**60))
+    with pytest.raises(FslError, match="No trial finished"):
+        tune(patterns, overrides)
+    monkeypatch.setattr(BatchLoader, "__call__", original)
+    best = tune(patterns, overrides).best
+    assert client.get_run(best.run_id).info.status == "FINISHED"
+
+
+def test_a_winners_model_that_was_lost_comes_back(client, patterns):
+    overrides = PLAIN | {"space": {"episodic.lr": [0.01]}}
+    report = tune(patterns, overrides)
+    before = weights(report.best.model)
+    locate(report.best.model).remove_folder()
+    tune(patterns, overrides, test=False)
+    assert weights(report.best.model) == before and tune(patterns, overrides) == report
+
+
+def test_a_resumed_trial_is_not_stopped_at_a_rung_that_it_had_passed(client, glyphs, home):
+    from fsl.tune.trials import TrialStore
+
+    overrides = {"episodic.start": "scratch", "episodic.steps": 60}
+    overrides = PLAIN | overrides | {"space": {"episodic.lr": [0.003, 1e-9]}}
+    report = tune(glyphs, overrides, test=False)
+    assert report.trials[-1].state == "stopped"
+    # As if it had led when it reached that rung, and the search had been interrupted since.
+    (outcome,) = home.glob("runs/*/*/outcome.json")
+    TrialStore(locate(outcome.parent)).update(report.trials[-1].number, state="running")
+    outcome.unlink()
+    assert {trial.state for trial in tune(glyphs, overrides, test=False).trials} == {"finished"}

@@ -34,6 +34,10 @@ def complete_splits(
             f"The splits share classes ({some(shared)}), but few-shot learning is tested on "
             "unseen classes. They were merged, and split again by class."
         )
+    if shared and (unnamed := sorted(given.keys() - SPLITS)):
+        notes.append(
+            f"Took {some(unnamed)} for splits. If they are classes, pack with --class-depth 1."
+        )
     are_drawn = bool(shared or found.keys() - SPLITS or given.keys() <= {"train"})
     if are_drawn:
         given = _draw(set(occurrences), notes, by_family)

@@ -101,7 +101,7 @@ class Method(nn.Module, ABC):
 
     @property
     def fewest_classes(self) -> int:
-        """In prediction. Fewer than these are made up with repeats."""
+        """Fewer than these are made up with repeats."""
         return self.dimensions.way if self.settings.tied_to_way else 2
 
     @property

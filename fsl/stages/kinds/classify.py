@@ -1,6 +1,6 @@
 """`classify`: a linear classifier over all base classes, on single images."""
 
-from fsl.stages.model import ModelStage
+from fsl.stages.model_stage import ModelStage
 
 
 class ClassifyStage(ModelStage):

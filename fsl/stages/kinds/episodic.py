@@ -16,7 +16,7 @@ from fsl.data.manifest import Split
 from fsl.data.sub_episodes import SubEpisodes
 from fsl.limits import Count, Way
 from fsl.stages.base import Inputs
-from fsl.stages.model import ModelStage
+from fsl.stages.model_stage import ModelStage
 from fsl.stages.worker import Worker
 
 

@@ -5,11 +5,12 @@ that is compared comes after its schedule has decayed, whichever schedule that i
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from fsl.config.fitting import fit_to_budget
-from fsl.config.overrides import Request, resolve
+from fsl.config.overrides import RecipeFile, Request
+from fsl.config.recipe import Recipe
 from fsl.errors import StorageError, UsageError
 from fsl.listener import Listener
 from fsl.records import digest
@@ -21,7 +22,6 @@ from fsl.tune.search import RECIPE, VARIANT, Params, Search
 from fsl.tune.trials import Trial, TrialStore
 
 _NOT_OF_THE_RESULT = {"summary", "concurrent", "gpus_per_trial"}
-_TASK = {"way", "shot", "queries", "validation"}
 
 
 class SearchSpec:
@@ -32,32 +32,42 @@ class SearchSpec:
         # A trial is no run of its own, so none is looked for.
         self._options = replace(options, name=None, fresh=True)
         self._plans: dict[str, RunSpec] = {}
+        # A file that is edited meanwhile must not change the later trials.
+        self._read = cache(RecipeFile)
         # All the recipes first, as a misspelt key should not wait for the data to be packed.
         recipes = [self._request(params).recipe for params in search.probes()]
-        if len({digest(r.model_dump(include=_TASK)) for r in recipes}) > 1 and not search.table:
+        if len({*map(_task, recipes)}) > 1 and not search.table:
             raise UsageError(
                 "Trials are compared on the same validation episodes, so they cannot differ in "
                 "way, shot, queries or validation. Set `table: true` to score each on its own."
             )
         self.probes = [self._plan(params) for params in search.probes()]
+        self._own = None if search.table or options.format1 else self._plan_recipe()
+        self._known = self.probes + ([self._own] if self._own else [])
         self.run = self._find_run(title, options)
         self.seeds = search.seeds or (self.probes[0].recipe.seed,)
 
     @cached_property
     def recipe_params(self) -> Params | None:
         """The recipe's own values of the searched keys. None if it is not one of the trials."""
-        search = self.search
-        if search.table or self.run.record.format_version == 1:
+        if not self._own:
             return None
+        search, request = self.search, self._request(None)
+        own = search.overrides(None) | {VARIANT: None}
+        return {key: own[key] if key in own else request.value_of(key) for key in search.space}
+
+    def _plan_recipe(self) -> RunSpec | None:
         try:
-            self._plan(None)
+            own = self._plan(None)
         except StorageError:
             raise
         except UsageError as error:
             self._listener.note(f"The recipe is no trial, as it needs the searched keys: {error}")
             return None
-        request, own = self._request(None), search.overrides(None) | {VARIANT: None}
-        return {key: own[key] if key in own else request.value_of(key) for key in search.space}
+        if _task(own.recipe) != _task(self.probes[0].recipe):
+            self._listener.note("The recipe is no trial, as it is validated on other episodes.")
+            return None
+        return own
 
     def shared_specs(self) -> list[RunSpec]:
         """One for each seed, of the first stages that no searched key changes."""
@@ -83,7 +93,7 @@ class SearchSpec:
     @cached_property
     def _shared(self) -> tuple[RunSpec, int]:
         """The plan with the most stages and copies, and how many of those stages are shared."""
-        plans = self.probes + ([self._plan(None)] if self.recipe_params else [])
+        plans = self._known
         fullest = max(plans, key=lambda p: (len(p.stages), sum(s.offered_copies for s in p.stages)))
         for count, (name, key) in enumerate(fullest.stage_keys.items()):
             if any(other.stage_keys.get(name, key) != key for other in plans):
@@ -96,7 +106,9 @@ class SearchSpec:
 
     def _request(self, params: Params | None) -> Request:
         overrides = self.search.overrides(params)
-        (request := resolve(str(overrides.pop(RECIPE)), overrides)).check_trains_a_model()
+        (
+            request := self._read(str(overrides.pop(RECIPE))).resolve(overrides)
+        ).check_trains_a_model()
         return request
 
     def _plan(self, params: Params | None) -> RunSpec:
@@ -108,7 +120,7 @@ class SearchSpec:
         return self._plans[key]
 
     def _find_run(self, title: str, options: RunOptions) -> Run:
-        identities = [identify(probe.recipe, probe.fingerprints) for probe in self.probes]
+        identities = [identify(each.recipe, each.fingerprints) for each in self._known]
         settings = self.search.model_dump(
             mode="json", exclude=_NOT_OF_THE_RESULT, exclude_defaults=True
         )
@@ -123,14 +135,19 @@ class SearchSpec:
             identity=identity,
             code=digest(sorted({probe.run.record.code for probe in self.probes})),
             fresh=options.fresh,
+            inputs=sorted({checksum for each in self._known for checksum in each.run.inputs}),
         )
         if options.fresh:
             # Its trials reuse nothing older, and still share with each other.
-            return run.changed(cache_scope=run.record.attempt)
+            run = run.changed(cache_scope=run.record.attempt)
         notes: list[str] = []
         run = run.resumed(bool(options.name), lambda r: bool(TrialStore(r.folder).outcome), notes)
         self._listener.note_all(notes)
         return run
+
+
+def _task(recipe: Recipe) -> str:
+    return digest(recipe.model_dump(include={"way", "shot", "queries", "validation"}))
 
 
 def _label(number: int, rung: int, seed: int) -> str:
