@@ -61,8 +61,9 @@ def faults(bucket, monkeypatch):
             fault = coming.pop(0) if coming else None
             request = urllib.request.Request(origin + self.path, headers=dict(self.headers))
             with urllib.request.urlopen(request) as answer:
-                body = b"<Error><Code>SlowDown</Code></Error>" if fault == 503 else answer.read()
-            self.send_response(503 if fault == 503 else 200)
+                code = {503: b"SlowDown", 403: b"AccessDenied"}.get(fault)
+                body = b"<Error><Code>%b</Code></Error>" % code if code else answer.read()
+            self.send_response(fault if code else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
@@ -85,7 +86,7 @@ def test_answers_that_are_cut_short_or_503_are_asked_for_again(bucket, faults):
     assert locate(bucket).sizes()["faulty"] == 256_000
 
 
-@pytest.mark.parametrize("fault", [503, "cut"])
+@pytest.mark.parametrize("fault", [503, 403, "cut"])
 def test_a_lasting_fault_is_an_error_and_never_a_missing_file(bucket, faults, fault):
     faults += [fault] * 100
     with pytest.raises(FslError, match="images/faulty"):

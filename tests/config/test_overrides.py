@@ -55,7 +55,7 @@ def test_a_recipe_with_the_shared_pretraining_changes_nothing_that_it_reads():
 
     base, recipes = recipe("backbone"), [recipe(name) for name in shipped()]
     sharing = [each for each in recipes if each.stages.get("pretrain") == base.stages["pretrain"]]
-    assert len(sharing) == 17
+    assert len(sharing) == 20
     assert all(reads(each) == reads(base) for each in sharing)
 
 

@@ -167,6 +167,21 @@ def test_a_grey_profile_is_applied():
     np.testing.assert_allclose(shown(content)[4, 4], 188, atol=2)
 
 
+def test_a_cmyk_profile_is_applied():
+    """This one says that every mixture of inks is a middle grey."""
+    ramp, identity = (
+        bytes(range(256)),
+        struct.pack(">9i", *(65536 * np.eye(3, dtype=int).flatten())),
+    )
+    table = b"mft1" + struct.pack(">4x3Bx", 4, 3, 2) + identity + 4 * ramp + 48 * b"\x80" + 3 * ramp
+    header = bytearray(srgb()[:128])
+    header[12:24] = b"prtrCMYKLab "
+    profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    profile[:4] = len(profile).to_bytes(4)
+    content = encode(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG", icc_profile=bytes(profile))
+    np.testing.assert_allclose(shown(content)[4, 4], 119, atol=10)
+
+
 def test_a_small_file_in_srgb_keeps_its_bytes():
     assert for_shard(content := encode(photograph(0), "JPEG", icc_profile=srgb())) == content
 

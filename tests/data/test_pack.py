@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from fsl.data.shards import read_shard
 from fsl.errors import UsageError
 from fsl.records import digest
 from fsl.storage import locate
-from tests.helpers import Notes, flip_a_bit, make_spec, pack_folder, run_recipe, save
+from tests.helpers import Notes, flip_a_bit, make_spec, pack_folder, run_recipe, save, write_folders
 
 
 @pytest.fixture
@@ -49,12 +50,14 @@ def test_copies_are_dropped_and_the_held_out_one_kept(source, tmp_path, patterns
     shutil.copy(source / "test/test000/0.png", source / "train/train000/leak.png")
     shutil.copy(source / "test/test000/1.png", source / "val/val000/leak.png")
     shutil.copy(source / "val/val000/0.png", source / "val/val000/twin.png")
+    shutil.copy(source / "val/val001/0.png", source / "train/train001/leak.JPEG")
     notes = Notes()
     dataset = pack_folder(source, tmp_path / "packed", notes)
     dropped = {"train/train000/leak.png", "val/val000/leak.png", "val/val000/twin.png"}
+    dropped.add("train/train001/leak.JPEG")
     assert set(dataset.manifest.left_out) == dropped
     assert dataset.fingerprint == patterns.fingerprint
-    assert "3 duplicate" in notes.text
+    assert "4 duplicate" in notes.text
 
 
 def test_bad_files_are_one_error_or_skipped_on_request(source, tmp_path, patterns):
@@ -165,3 +168,32 @@ def test_deep_images_share_one_range_which_the_model_then_keeps(tmp_path):
                 to_pixels(file.read_bytes(), 16, predictor.preprocessing)[..., 0] == expected
             ).all()
     assert dataset.manifest.ranges == {"integer": (0, 4096)}
+
+
+def test_a_drawn_split_is_printed_unless_all_classes_are_to_be_scored(tmp_path):
+    write_folders(tmp_path / "birds", "abcdef")
+    dataset = pack_folder(tmp_path / "birds", tmp_path / "packed", notes := Notes())
+    assert f"for test: {', '.join(dataset.split('test').classes)}." in notes.text
+    pack_folder(tmp_path / "birds", tmp_path / "scored", notes := Notes(), for_training=False)
+    assert "Chose" not in notes.text
+
+
+def test_classes_that_were_taken_for_splits_are_named_with_the_remedy(tmp_path):
+    days = [f"{bird}/day{day}" for bird in ("crow", "owl", "wren") for day in range(6)]
+    write_folders(tmp_path / "birds", days)
+    pack_folder(tmp_path / "birds", tmp_path / "packed", notes := Notes())
+    assert "Took crow, owl, wren for splits" in notes.text and "--class-depth 1" in notes.text
+
+
+def test_a_folder_that_may_not_be_read_is_named(source, tmp_path, monkeypatch):
+    """No mode would keep root out."""
+    scandir = os.scandir
+
+    def refusing(path):
+        if str(path).endswith("val003"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    with pytest.raises(UsageError, match="val003: Permission denied"):
+        pack_folder(source, tmp_path / "packed")

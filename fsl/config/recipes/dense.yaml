@@ -1,0 +1,8 @@
+summary: Dense classification on Conv-4. The control of csei-dense
+extends: csei-dense
+model:
+  modulation: none
+stages:
+  erase: null
+  episodic:
+    copies: null
