@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fsl.models.backbones import winograd
+
 
 class NormalisedConvolution(nn.Module):
     """A convolution and its batch norm, which in evaluation is folded into the weights."""
@@ -17,7 +19,8 @@ class NormalisedConvolution(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm
         if self.training:
-            normalised: Tensor = norm(conv(maps))
+            fast = winograd.pays(conv, maps)
+            normalised: Tensor = norm(winograd.convolve(maps, conv.weight) if fast else conv(maps))
             return normalised
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
