@@ -1,4 +1,4 @@
-"""`fsl pack` on miniImageNet, and on 60,000 and 600,000 small JPEGs: time, cores and memory.
+"""`fsl pack` on miniImageNet, and on 18,000 and 180,000 small JPEGs: time, cores and memory.
 
 python -m benchmarks.packing MINI_IMAGENET
 """
@@ -41,7 +41,7 @@ def measure(source):
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
         result = {"mini-imagenet": measure(sys.argv[1])}
-        for classes in (range(100), range(100, 1000)):
+        for classes in (range(30), range(30, 300)):
             write_classes(Path(folder), classes)
             result[classes.stop * IMAGES_PER_CLASS] = measure(folder)
     record(RESULTS / "packing.json", result)
