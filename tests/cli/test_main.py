@@ -41,10 +41,10 @@ def test_recipes(fsl):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "protonet"], "needs --data"),
+        (["train", "protonet", "--workers", 0], "needs --data"),
         (["train", "glyph"], "Did you mean glyphs"),
-        (["train", "protonet", "--data", "absent"], "does not exist"),
-        (["train", "protonet", "--data", "ftp://host/data"], "neither a path nor"),
+        (["train", "protonet", "--workers", 0, "--data", "absent"], "does not exist"),
+        (["train", "protonet", "--workers", 0, "--data", "ftp://host/data"], "neither a path nor"),
         (["pack", "\x1b[2J[bold]", "out"], r"\x1b[2J[bold] does not exist"),
         pytest.param(
             ["evaluate", "absent", "--data", "."], "not a folder with", marks=pytest.mark.stack

@@ -10,6 +10,7 @@ JOB = yaml.safe_load(read("infra/rayjob.yaml"))
 CLUSTER = JOB["spec"]["rayClusterSpec"]
 
 
+@pytest.mark.stack
 @pytest.mark.parametrize("group", [CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"]])
 def test_kubernetes_accepts_the_pods(group):
     from kubernetes_validate import validate
