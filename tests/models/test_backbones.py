@@ -4,6 +4,7 @@ from torch import nn
 
 from fsl.models.backbones import Backbone
 from fsl.models.backbones.conv4 import conv4
+from fsl.models.backbones.layers import NormalisedConvolution
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,20 @@ def test_conv4_equals_the_textbook_order_of_layers(training):
         plain.extend([layer.conv, layer.norm, nn.ReLU(), nn.MaxPool2d(2)])
     images = torch.randn(3, 3, 36, 36, dtype=torch.float64)
     torch.testing.assert_close(fast.train(training)(images), plain.train(training)(images))
+
+
+@pytest.mark.parametrize("channels", [2, 8, 15])
+def test_a_narrow_strided_shortcut_has_the_values_and_gradients_of_a_plain_one(channels):
+    torch.manual_seed(0)
+    layer = NormalisedConvolution(channels, channels, kernel=1, stride=2, padding=0)
+    maps = torch.randn(9, channels, 21, 21).contiguous(memory_format=torch.channels_last)
+    target = torch.randn(9, channels, 11, 11)
+
+    def results(forward, maps):
+        values = forward(maps.requires_grad_())
+        gradients = torch.autograd.grad((values * target).sum(), [maps, layer.conv.weight])
+        return [each.float() for each in (values, *gradients)]
+
+    found = results(layer, maps)
+    plain = results(nn.Sequential(layer.conv, layer.norm).double(), maps.detach().double())
+    torch.testing.assert_close(found, plain, atol=2e-3, rtol=1e-3)

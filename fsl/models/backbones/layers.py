@@ -5,6 +5,8 @@ from torch.nn import functional
 
 from fsl.models.backbones import winograd
 
+_CHANNELS_IN_A_REGISTER = 16
+
 
 class NormalisedConvolution(nn.Module):
     """A convolution and its batch norm, which in evaluation is folded into the weights."""
@@ -19,10 +21,19 @@ class NormalisedConvolution(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm
         if self.training:
-            fast = winograd.pays(conv, maps)
-            normalised: Tensor = norm(winograd.convolve(maps, conv.weight) if fast else conv(maps))
+            normalised: Tensor = norm(self._convolve(maps))
             return normalised
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * gain.view(-1, 1, 1, 1), norm.bias - gain * norm.running_mean
         return functional.conv2d(maps, weight, bias, conv.stride, conv.padding)
+
+    def _convolve(self, maps: Tensor) -> Tensor:
+        conv, (stride, _) = self.conv, self.conv.stride
+        if winograd.pays(conv, maps):
+            return winograd.convolve(maps, conv.weight)
+        if conv.kernel_size == (1, 1) and conv.in_channels < _CHANNELS_IN_A_REGISTER:
+            # With a stride, oneDNN's backward pass writes past its buffer on AVX-512.
+            return functional.conv2d(maps[..., ::stride, ::stride], conv.weight)
+        convolved: Tensor = conv(maps)
+        return convolved
