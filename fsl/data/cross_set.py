@@ -28,6 +28,8 @@ class Copies:
     """They are drawn, without replacement, from this many first ranks."""
     same_set: bool = False
     """The paper's ablation: as many copies, but of queries."""
+    has_holes: bool = True
+    """Without them, a copy differs from its source only by its draw of the augmentation."""
 
     def per_episode(self, shape: EpisodeShape, rotated: bool) -> int:
         """When roles rotate every image is a source in its turn, and is embedded only once."""

@@ -112,11 +112,12 @@ class BatchLoader:
             episodes = draw.renumbered().episodes(plan.shape.shot, plan.rotations)
         # Drawn last, so that a run without copies meets the same episodes.
         if plan.copies:
-            assert pool.holes
             episodes, sources, turns = plan.copies.join(episodes, len(images), plan.shares_images)
             ranks = self._own(plan.copies.draw_ranks(generator, plan.originals_per_step))
-            originals = pool.take(torch.from_numpy(images[sources]), self._device)
-            copies = pool.holes.paint(originals, images[sources], ranks[sources, turns])
+            copies = pool.take(torch.from_numpy(images[sources]), self._device)
+            if plan.copies.has_holes:
+                assert pool.holes
+                copies = pool.holes.paint(copies, images[sources], ranks[sources, turns])
             items = torch.cat([items, copies])
             count = plan.images_per_step - plan.originals_per_step
             more_noise = self._own(plan.augmentation.draw(generator, count, plan.image_size))

@@ -169,6 +169,7 @@ def test_every_ablation_trains_other_weights(patterns, tmp_path):
         {"episodic.copies": 1},
         {"episodic.rotate_roles": True},
         *({"episodic.erased": mode} for mode in ("same-set", "more-queries", "none")),
+        {"episodic.erased": "augmented"},
         *({"model.modulation": part} for part in ("both", "spatial", "channel")),
     ]
     specs = [
@@ -186,6 +187,21 @@ def test_an_ablation_without_copies_erases_nothing(patterns, mode, queries):
     assert list(recipe.stages) == ["pretrain", "episodic"]
     assert plan_of(recipe).shape.queries == queries
     assert "Skipped the stage erase" in notes.text
+
+
+@pytest.mark.parametrize("count", [{"episodic.k": 3}, {"erase.k": 3}])
+def test_augmented_copies_are_their_sources_under_other_draws(patterns, count):
+    spec = make_spec(patterns, count | {"episodic.erased": "augmented"})
+    assert list(spec.recipe.stages) == ["pretrain", "episodic"]
+    _, loader = spec.stages[-1].prepare(worker_of(spec), {})
+    items, draws, episodes = loader(0)
+    is_copy = episodes.queries >= loader.plan.originals_per_step
+    assert is_copy.sum() == 3 * episodes.support.numel()
+    rows, columns = is_copy.nonzero().unbind(1)
+    copies = episodes.queries[rows, columns]
+    sources = episodes.support[rows, episodes.query_labels[rows, columns]]
+    assert torch.equal(items[copies], items[sources])
+    assert not torch.equal(draws[copies], draws[sources])
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ class EpisodicStage(ModelStage):
     """Each of those has its own number of shots, up to `shot`."""
     head: dict[str, Any] | None = None
     """Train the backbone under this method instead of the recipe's."""
-    erased: Literal["cross-set", "same-set", "more-queries", "none"] | None = None
+    erased: Literal["cross-set", "same-set", "more-queries", "augmented", "none"] | None = None
     """What joins the queries. If unset: `cross-set` after an erase stage, unless frozen."""
     k: Count | None = None
     """Use at most this many first ranks of the erase stage's."""
@@ -53,14 +53,14 @@ class EpisodicStage(ModelStage):
     def batch_plan(self, recipe: Recipe) -> BatchPlan:
         way, shot, queries = self.way or recipe.way, self.shot or recipe.shot, self.queries
         copies, drawn = None, None
-        if (erase := self._erase_stage(recipe)) and erase.offered_copies:
+        if offered := self._offered_copies(recipe):
             # Limits, and not demands, so that a search may vary erase.k alone.
-            ranks = min(erase.offered_copies, self.k or erase.offered_copies)
+            ranks = min(offered, self.k or offered)
             count = min(ranks, self.copies or ranks)
             if self.erased == "more-queries":
                 queries += shot * count
             elif self.trains_backbone and self.erased != "none":
-                copies = Copies(count, ranks, self.erased == "same-set")
+                copies = Copies(count, ranks, self.erased == "same-set", self.erased != "augmented")
         if self.sub_episodes:
             narrow = EpisodeShape(min(recipe.way, way), shot, queries=1)
             drawn = SubEpisodes(self.sub_episodes, narrow, self.mixed_shots)
@@ -75,21 +75,27 @@ class EpisodicStage(ModelStage):
     def _erase_stage(self, recipe: Recipe) -> StageSettings | None:
         return next((stage for stage in recipe.before(self.name) if stage.kind == "erase"), None)
 
+    def _offered_copies(self, recipe: Recipe) -> int:
+        if erase := self._erase_stage(recipe):
+            return erase.offered_copies
+        return (self.k or self.copies or 0) if self.erased == "augmented" else 0
+
     def needs(self, recipe: Recipe) -> dict[str, str]:
-        erase = self.batch_plan(recipe).copies and self._erase_stage(recipe)
+        copies = self.batch_plan(recipe).copies
+        erase = copies and copies.has_holes and self._erase_stage(recipe)
         return super().needs(recipe) | ({"copies": erase.name} if erase else {})
 
     def check(self, recipe: Recipe) -> None:
         wants_copies = self.erased not in (None, "none") or self.k or self.copies
-        if wants_copies and not self._erase_stage(recipe):
+        if wants_copies and not (self._erase_stage(recipe) or self._offered_copies(recipe)):
             raise ValueError(f"{self.name} has no erase stage before it. Add one with erase.k=8")
-        if self.freeze_backbone and self.erased in ("cross-set", "same-set"):
+        if self.freeze_backbone and self.erased in ("cross-set", "same-set", "augmented"):
             raise ValueError(f"erasing teaches the backbone. Set {self.name}.freeze_backbone=false")
         super().check(recipe)
 
     def pruned(self, recipe: Recipe) -> Self:
-        if (plan := self.batch_plan(recipe)).copies:
-            return self
+        if copies := (plan := self.batch_plan(recipe)).copies:
+            return self if copies.has_holes else self.replace(k=copies.ranks)
         erased = self.erased and "none"
         return self.replace(queries=plan.shape.queries, k=None, copies=None, erased=erased)
 
@@ -106,7 +112,9 @@ class EpisodicStage(ModelStage):
 
     def training_split(self, worker: Worker, inputs: Inputs) -> Split:
         copies = self.batch_plan(worker.recipe).copies
-        return open_erased(inputs["copies"], copies.ranks) if copies else worker.train
+        if copies and copies.has_holes:
+            return open_erased(inputs["copies"], copies.ranks)
+        return worker.train
 
 
 Kind = EpisodicStage
