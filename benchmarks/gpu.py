@@ -1,92 +1,96 @@
-"""The GPU path beside plain PyTorch, and recipes trained on a GPU. Needs neither Ray nor MLflow.
+"""All that needs a GPU: the engine's tests, the speed of its steps, and the runs of gpu.yaml.
 
-python -m benchmarks.gpu speed DATA RESULT.json
-python -m benchmarks.gpu train DATA RESULT.json RECIPE [KEY=VALUE ...]
+python -m benchmarks.gpu SHARDS WORK [KEY=VALUE ...] [--only PATTERN ...]
+
+It stops after --minutes, and the same command goes on. Each piece leaves WORK/NAME.json, and its
+output in WORK/NAME.log. The overrides are for every run. Needs neither Ray nor MLflow.
 """
 
+import argparse
+import fnmatch
 import json
+import subprocess
 import sys
-import tempfile
 import time
+from pathlib import Path
+from typing import NamedTuple
 
-import torch
-from torch import nn
+import psutil
+import yaml
 
-from benchmarks.common import in_own_process, last_stage_step, record
-from benchmarks.timing import steps_per_second
-from fsl.config.files import parse_overrides
-from fsl.config.overrides import resolve
-from fsl.listener import Listener
-from fsl.models.backbones import BACKBONES
-from fsl.stages.planning import RunOptions, plan
-from fsl.stages.runner import run_stages
-from fsl.storage import locate
-
-SECONDS = 4
+PYTHON = [sys.executable, "-m"]
 
 
-def plain(backbone, episodes):
-    """Eager PyTorch at its defaults, spared all loading: its one batch is already on the GPU."""
-    network = BACKBONES[backbone](64).cuda()
-    optimizer = torch.optim.Adam(network.parameters())
-    images = torch.rand(episodes * 85, 3, 84, 84, device="cuda")
-    labels = torch.arange(5, device="cuda").repeat_interleave(16).repeat(episodes)
-
-    def step(_):
-        optimizer.zero_grad()
-        features = network(images).view(episodes, 85, -1)
-        logits = -torch.cdist(features[:, 5:], features[:, :5]).square()
-        nn.functional.cross_entropy(logits.flatten(0, 1), labels).backward()
-        optimizer.step()
-
-    return step, len(images)
+class Piece(NamedTuple):
+    command: list[str]
+    after: str | None = None
+    is_alone: bool = False
 
 
-def measure(data, path, backbone, episodes):
-    if path == "plain":
-        step, images = plain(backbone, int(episodes))
-    else:
-        stage = {"kind": "episodic", "steps": 10**6, "batch": episodes, "queries": 16}
-        overrides = {"model": {"method": "protonet", "backbone": backbone, "distance": "euclidean"}}
-        overrides |= {"stages": {"only": stage | {"optimizer": "adam", "lr": 1e-3}}}
-        overrides |= {"gpu": {"graph": path != "eager", "compile": path == "compiled"}}
-        step, images = last_stage_step("protonet", overrides, data, data)
-    started = time.perf_counter()
-    rate = steps_per_second(step, SECONDS)
-    return {
-        "images_per_second": images * rate,
-        "set_up_seconds": time.perf_counter() - started - SECONDS,
+def pieces_of(plan, data, work, options):
+    pieces = {
+        "tests": Piece([*PYTHON, "benchmarks.gpu_tests", f"{work}/tests.json"], is_alone=True),
+        "speed": Piece([*PYTHON, "benchmarks.gpu_speed", data, f"{work}/speed.json"], None, True),
     }
+    for name, run in yaml.safe_load(plan.read_text()).items():
+        recipe, after = run.pop("recipe"), run.pop("after", None)
+        assignments = [f"{key}={json.dumps(value)}" for key, value in run.items()]
+        places = [data, f"{work}/storage", f"{work}/{name}.json"]
+        command = [*PYTHON, "benchmarks.engine", *places, recipe, *assignments, *options]
+        pieces[name] = Piece(command, after)
+    return pieces
 
 
-def speed(data, file):
-    cases = {
-        f"{backbone}, {85 * episodes} images": {
-            path: in_own_process("benchmarks.gpu", "measure", data, path, backbone, episodes)
-            for path in ("plain", "eager", "default", "compiled")
-        }
-        for backbone, episodes in (("conv4", 1), ("resnet12", 4))
-    }
-    record(file, cases)
+def run(pieces, work, at_once, deadline):
+    """Several runs share the GPU, so that it works while one loads, compiles or erases."""
+
+    def is_done(name):
+        return (work / f"{name}.json").exists()
+
+    waiting, running = [name for name in pieces if not is_done(name)], {}
+    try:
+        while time.monotonic() < deadline:
+            for name in [name for name, process in running.items() if process.poll() is not None]:
+                print(name, "is done" if is_done(name) else "failed", flush=True)
+                del running[name]
+            ready = [name for name in waiting if not (a := pieces[name].after) or is_done(a)]
+            if not (ready or running):
+                break
+            together = [*running, *ready[:1]]
+            room = 1 if any(pieces[name].is_alone for name in together) else at_once
+            if ready and len(together) <= room:
+                waiting.remove(name := ready[0])
+                with open(work / f"{name}.log", "a") as log:
+                    running[name] = psutil.Popen(
+                        pieces[name].command, stdout=log, stderr=subprocess.STDOUT
+                    )
+            time.sleep(0.1)
+    finally:
+        for process in running.values():
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+    return [name for name in pieces if not is_done(name)]
 
 
-def train(data, file, recipe, *assignments):
-    started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as storage:
-        request = resolve(recipe, parse_overrides(assignments))
-        spec = plan(request, RunOptions(locate(storage), data), Listener())
-        result = run_stages(spec).model_dump(include={"stages", "test", "baseline", "gain"})
-    run = {"recipe": " ".join([recipe, *assignments]), "fingerprint": spec.fingerprints["data"]}
-    record(file, run | {"minutes": (time.perf_counter() - started) / 60} | result)
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("work", type=Path)
+    parser.add_argument("assignments", nargs="*")
+    parser.add_argument("--only", nargs="+", default=["*"])
+    parser.add_argument("--plan", type=Path, default=Path(__file__).with_suffix(".yaml"))
+    parser.add_argument("--minutes", type=float, default=9.5)
+    parser.add_argument("--at-once", type=int, default=3)
+    parser.add_argument("--budget", default="1")
+    parser.add_argument("--no-test", action="store_true")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    options = [*given.assignments, "--budget", given.budget, *["--no-test"] * given.no_test]
+    pieces = pieces_of(given.plan, given.data, given.work, options)
+    chosen = {n: pieces[n] for pattern in given.only for n in fnmatch.filter(pieces, pattern)}
+    if left := run(chosen, given.work, given.at_once, time.monotonic() + 60 * given.minutes):
+        sys.exit(f"Still to do: {', '.join(left)}.")
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["measure", *arguments]:
-            print(json.dumps(measure(*arguments)))
-        case ["speed", data, file]:
-            speed(data, file)
-        case ["train", data, file, recipe, *assignments]:
-            train(data, file, recipe, *assignments)
-        case _:
-            sys.exit(__doc__)
+    main()

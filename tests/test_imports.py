@@ -13,8 +13,9 @@ ENGINE = [
     for module in pkgutil.walk_packages(fsl.__path__, "fsl.", onerror=str)
     if not module.name.startswith(NEED_THE_STACK)
 ]
+BENCHMARKS = [f"benchmarks.{name}" for name in ("engine", "gpu", "gpu_speed", "gpu_tests")]
 
 
-@pytest.mark.parametrize("name", [*ENGINE, "benchmarks.gpu"])
+@pytest.mark.parametrize("name", [*ENGINE, *BENCHMARKS])
 def test_it_imports(name):
     assert importlib.import_module(name).__name__ == name

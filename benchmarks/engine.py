@@ -1,0 +1,81 @@
+"""Train a recipe without Ray or MLflow, and score it at one shot and at five. It resumes.
+
+python -m benchmarks.engine DATA STORAGE RESULT.json RECIPE [KEY=VALUE ...]
+
+The run has the result's name, by which later ones in that storage may start from it.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.common import record
+from fsl.config.files import parse_overrides
+from fsl.config.overrides import resolve
+from fsl.evaluation.baseline import best_baseline
+from fsl.evaluation.scoring import answer, embed_split
+from fsl.listener import LOG
+from fsl.models.saving import load_model
+from fsl.stages.planning import RunOptions, plan
+from fsl.stages.runner import run_stages, start_worker
+from fsl.stages.runs import Run
+from fsl.storage import locate
+from fsl.training.events import EventReader, Metrics, Note
+
+SHOTS = (1, 5)
+
+
+def scores(spec, worker, model, split):
+    """By shot: the model, cosine prototypes on its backbone, and the paired difference."""
+    recipe, where = spec.recipe, (worker.hardware, worker.group)
+    features, found = embed_split(model, split, worker.hardware), {}
+    for shot in SHOTS:
+        protocol = recipe.protocol(recipe.test.episodes).model_copy(update={"shot": shot})
+        plain = best_baseline(model, worker.val, protocol, *where)
+        ours = answer(model, features, protocol, *where)
+        theirs = answer(plain, embed_split(plain, split, worker.hardware), protocol, *where)
+        three = {"model": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
+        found[f"{shot}-shot"] = {key: score.model_dump() for key, score in three.items()}
+    return found
+
+
+def train(data, storage, file, recipe, assignments, budget, test):
+    options = RunOptions(
+        locate(storage),
+        data,
+        name=Path(file).stem,
+        budget=budget,
+        test=test,
+        find_model=lambda name, storage: Run.find(storage, name).model,
+    )
+    spec = plan(resolve(recipe, parse_overrides(assignments)), options, LOG)
+    with spec.run.held(spec.stage_keys):
+        unscored = spec.with_recipe(spec.recipe, spec.run, test=False)
+        result = run_stages(unscored, worker := start_worker(spec))
+    events = list(EventReader(spec.run.events).new_events())
+    curves = {}
+    for event in events:
+        if isinstance(event, Metrics) and "val_accuracy" in event.values:
+            curves.setdefault(event.stage, {})[event.step] = round(event.values["val_accuracy"], 4)
+    kept = {"validation", "measures", "images_per_second", "hardware"}
+    report = {
+        "recipe": " ".join([recipe, *assignments]),
+        "budget": budget,
+        "fingerprint": spec.fingerprints["data"],
+        "notes": [event.text for event in events if isinstance(event, Note)],
+        "stages": {name: stage.model_dump(include=kept) for name, stage in result.stages.items()},
+        "validation_by_step": curves,
+    }
+    if spec.stages[-1].makes_model:
+        name = "test" if test else "val"
+        report[name] = scores(spec, worker, load_model(spec.run.model), spec.splits[name])
+    record(file, report)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    for argument in ("data", "storage", "file", "recipe"):
+        parser.add_argument(argument)
+    parser.add_argument("assignments", nargs="*")
+    parser.add_argument("--budget", type=float, default=1.0)
+    parser.add_argument("--test", action=argparse.BooleanOptionalAction, default=True)
+    train(**vars(parser.parse_args()))
