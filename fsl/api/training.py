@@ -1,10 +1,11 @@
 """`fsl train` and `fsl erase`: the commands that run stages on workers."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fsl.api.finding import find_classifier, find_data, find_model, find_storage
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from fsl.launch.runtime import Cluster
     from fsl.stages.planning import RunOptions
     from fsl.stages.spec import RunSpec
+
+type _Resolver = Callable[[bool], Request]
+"""Given whether the request is to be read as format 1 did."""
 
 
 def train(
@@ -33,10 +37,10 @@ def train(
     listener: Listener = LOG,
 ) -> TrainReport:
     """Run a recipe's stages, or resume them, and score the best validated model once on test."""
-    request = _request(recipe, overrides, listener)
+    resolver = _resolver(recipe, overrides, listener)
     given = {"name": name, "budget": budget, "fresh": fresh, "test": test}
     options = run_options(storage, data=data, eval_data=eval_data, **given)
-    spec, shared = _run(request, options, workers, listener)
+    spec, shared = _run(resolver, options, workers, listener)
     result = spec.result()
     last = result.stages[spec.recipe.last_stage.name]
     assert last.validation
@@ -64,11 +68,11 @@ def dry_run(
     **options: Any,
 ) -> DryRunReport:
     """What `train` would do with the same arguments, from a few timed steps. It leaves no run."""
-    request = _request(recipe, overrides, listener)
+    resolver = _resolver(recipe, overrides, listener)
     from fsl.stages.estimate import estimate
 
     with cluster_for(workers, listener) as cluster:
-        spec = _plan(request, run_options(storage, **options), cluster, listener)
+        spec = _plan(resolver, run_options(storage, **options), cluster, listener)
         listener.activity("timing a few steps")
         if cluster is None:
             return estimate(spec, None)
@@ -108,7 +112,7 @@ def erase(
     given = {"erase.k": k, "erase.inpainter": inpainter}
     given = {key: value for key, value in given.items() if value is not None}
     request = resolve_erasing(read_card(folder), str(folder), given | dict(overrides or {}))
-    spec, shared = _run(request, options, workers, listener)
+    spec, shared = _run(lambda _: request, options, workers, listener)
     stage = shared["stages"][spec.recipe.last_stage.name]
     return EraseReport(
         **shared,
@@ -144,16 +148,17 @@ def importing(*modules: str) -> Iterator[None]:
         yield
 
 
-def _request(recipe: str, overrides: Mapping[str, Any] | None, listener: Listener) -> "Request":
+def _resolver(recipe: str, overrides: Mapping[str, Any] | None, listener: Listener) -> _Resolver:
     listener.activity("starting")
-    from fsl.config.overrides import resolve
+    from fsl.config.overrides import RecipeFile
 
-    (request := resolve(recipe, overrides or {})).check_trains_a_model()
-    return request
+    resolver = partial(RecipeFile(recipe).resolve, overrides or {})
+    resolver(False).check_trains_a_model()
+    return resolver
 
 
 def _plan(
-    request: "Request",
+    resolver: _Resolver,
     options: "RunOptions",
     cluster: "Cluster | None",
     listener: Listener,
@@ -165,20 +170,20 @@ def _plan(
         options = replace(options, world_size=cluster.world_size)
 
     def make(listener: Listener, format1: bool) -> "RunSpec":
-        return plan(request, replace(options, format1=format1), listener)
+        return plan(resolver(format1), replace(options, format1=format1), listener)
 
-    return resumed_or_new(make, options, request.name, listener)
+    return resumed_or_new(make, options, resolver(False).name, listener)
 
 
 def _run(
-    request: "Request", options: "RunOptions", workers: int | None, listener: Listener
+    resolver: _Resolver, options: "RunOptions", workers: int | None, listener: Listener
 ) -> tuple["RunSpec", dict[str, Any]]:
     """With the fields that both commands report."""
     from fsl.stages.runner import run_stages
 
     with ExitStack() as stack:
         cluster = stack.enter_context(cluster_for(workers, listener))
-        spec = _plan(request, options, cluster, listener)
+        spec = _plan(resolver, options, cluster, listener)
         stack.enter_context(spec.run.held(spec.stage_keys))
         is_finished, workers_end = spec.is_finished(), None
         if cluster and not is_finished:

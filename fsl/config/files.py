@@ -11,6 +11,8 @@ from fsl.errors import UsageError, suggest
 from fsl.limits import MOST_YAML_BYTES, MOST_YAML_VALUES
 
 _SHIPPED = Path(__file__).parent / "recipes"
+# Of the recipes that train a head and its backbone from scratch, the form that freezes that.
+_FROZEN_FORMS = {"forget-update": "forget-update-frozen"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -92,14 +94,15 @@ def read_own_fields(name_or_file: str) -> dict[str, Any]:
     return read_fields(name_or_file, "recipe", _SHIPPED)
 
 
-def read_recipe(name_or_file: str) -> dict[str, Any]:
-    fields = read_own_fields(name_or_file)
+def read_recipe(name_or_file: str, frozen: bool = False) -> dict[str, Any]:
+    """With `frozen`, a shipped recipe is read in its frozen form, if it has one."""
+    fields = read_own_fields((frozen and _FROZEN_FORMS.get(name_or_file)) or name_or_file)
     if (parent := fields.pop("extends", None)) is None:
         return fields
     if not isinstance(parent, str) or parent not in shipped():
         hint = suggest(str(parent), shipped())
         raise UsageError(f"{name_or_file} extends {parent}, which is not a shipped recipe. {hint}")
-    merged: dict[str, Any] = _merged(read_recipe(parent), fields)
+    merged: dict[str, Any] = _merged(read_recipe(parent, frozen), fields)
     return merged
 
 

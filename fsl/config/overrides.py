@@ -58,11 +58,17 @@ class RecipeFile:
             name_or_file if is_shipped else Path(name_or_file).stem,
         )
         # As JSON, so that parts which YAML anchors share are overridden separately.
-        self._text = json.dumps(read_recipe(name_or_file), default=str)
+        self._text, self._frozen_text = (
+            json.dumps(read_recipe(name_or_file, frozen), default=str) for frozen in (False, True)
+        )
         self._asked = [] if is_shipped else list(flatten(read_own_fields(name_or_file)))
 
-    def resolve(self, overrides: Mapping[str, Any]) -> Request:
-        return _resolve(self._name, self._title, json.loads(self._text), {*self._asked}, overrides)
+    def resolve(self, overrides: Mapping[str, Any], format1: bool = False) -> Request:
+        """Format 1 had only the frozen forms, which also suit a pretrained backbone."""
+        given = flatten(json.loads(self._text)) | flatten(overrides)
+        is_frozen = format1 or is_timm(given.get("model.backbone"))
+        fields = json.loads(self._frozen_text if is_frozen else self._text)
+        return _resolve(self._name, self._title, fields, {*self._asked}, overrides)
 
 
 def resolve(name_or_file: str, overrides: Mapping[str, Any]) -> Request:

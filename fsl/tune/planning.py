@@ -106,9 +106,8 @@ class SearchSpec:
 
     def _request(self, params: Params | None) -> Request:
         overrides = self.search.overrides(params)
-        (
-            request := self._read(str(overrides.pop(RECIPE))).resolve(overrides)
-        ).check_trains_a_model()
+        request = self._read(str(overrides.pop(RECIPE))).resolve(overrides, self._options.format1)
+        request.check_trains_a_model()
         return request
 
     def _plan(self, params: Params | None) -> RunSpec:

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from fsl.config.files import parse_overrides, shipped
-from fsl.config.overrides import resolve
+from fsl.config.overrides import RecipeFile, resolve
 from fsl.errors import UsageError
 
 
@@ -55,13 +55,21 @@ def test_a_recipe_with_the_shared_pretraining_changes_nothing_that_it_reads():
 
     base, recipes = recipe("backbone"), [recipe(name) for name in shipped()]
     sharing = [each for each in recipes if each.stages.get("pretrain") == base.stages["pretrain"]]
-    assert len(sharing) == 20
+    assert len(sharing) == 16
     assert all(reads(each) == reads(base) for each in sharing)
+
+
+@pytest.mark.parametrize("name", ["forget-update", "update-only", "tcn", "gru", "lstm"])
+def test_a_sequence_model_trains_its_own_backbone_and_in_format_1_a_frozen_one(name):
+    today, earlier = (RecipeFile(name).resolve({}, format1).recipe for format1 in (False, True))
+    assert today.model.method == earlier.model.method == name
+    assert all(s.method(today) == today.model and s.trains_backbone for s in today.stages.values())
+    assert earlier.stages == recipe("forget-update-frozen").stages
 
 
 def test_erase_keys_add_the_stages_that_they_need():
     assert list(recipe("protonet", "erase.k=2").stages) == ["pretrain", "erase", "episodic"]
-    stages = recipe("forget-update", "erase.inpainter=edge-connect").stages
+    stages = recipe("forget-update-frozen", "erase.inpainter=edge-connect").stages
     assert list(stages) == ["pretrain", "inpainter", "erase", "metric", "episodic"]
     stages = recipe("glyphs", "erase.k=2").stages
     assert list(stages) == ["pretrain", "erase", "cross-set", "episodic"]

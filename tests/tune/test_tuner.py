@@ -121,7 +121,8 @@ def test_each_key_of_a_shipped_search_changes_the_weights(name, patterns):
         small |= {
             f"{stage}.{k}": v for k, v in {"batch": 2, "image_size": None, "steps": 1}.items()
         }
-    small |= {"episodic.steps": 4, "episodic.validations": 1}
+    searched = next(key for key in search.space if key.endswith(".schedule")).partition(".")[0]
+    small |= {f"{searched}.steps": 4, f"{searched}.validations": 1}
     first, *others = search.probes()
     # One other value of each key.
     probes = {next(k for k in first if probe[k] != first[k]): probe for probe in others[::-1]}

@@ -1,39 +1,40 @@
-summary: The forget-update head, on a pretrained and frozen Conv-4
-extends: backbone
+summary: A forget-update network and its Conv-4, trained together from scratch
 model:
   method: forget-update
   # The paper's 64 was no more accurate on validation, at several times the cost.
   channel_vector: 8
+  global_weight: 1
   mirror: true
-  features: null
-  scale: null
-  global_weight: null
 stages:
-  # As protonet's last stage.
-  metric:
+  # A step embeds 96 images once, and draws 48 episodes of 1 to 5 shots from them.
+  pretrain: &training
     kind: episodic
-    head: {method: protonet, features: pooled, scale: 15}
-    steps: 200
-    batch: 2
-    way: 14
+    steps: 4000
+    batch: 1
+    way: 16
     shot: 5
     queries: 1
-    rotate_roles: true
-    augment: {shift: 0.03}
+    sub_episodes: 48
+    mixed_shots: true
+    image_size: 64
+    augment: {min_side: 0.6, shift: 0.03, colour: 0.35}
     optimizer: muon
+    lr: 0.14
+    muon_decay: 0.05
+    head_lr: 0.002
+    head_decay: 0.3
+    clip: 1.0
+    warmup: 0.02
+    validations: 2
+    validation_shot: 1
+  # Images as they are scored: at full size, uncropped and in their own colours.
+  episodic:
+    <<: *training
+    steps: 400
+    image_size: null
+    augment: {shift: 0.03}
     lr: 0.02
     muon_rate: 0.03
+    head_lr: 0.0003
     validations: 1
-    validation_shot: 1
-  # Many episodes of few queries: a query costs the same in any episode, and variety is free.
-  episodic:
-    kind: episodic
-    freeze_backbone: true
-    steps: 3000
-    batch: 16
-    queries: 1
-    optimizer: adam
-    lr: 0.002
-    weight_decay: 0.3
-    clip: 1.0
-    validations: 2
+    validation_shot: null

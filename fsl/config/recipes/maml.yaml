@@ -1,5 +1,5 @@
 summary: Second-order MAML, from forget-update's pretrained Conv-4
-extends: forget-update
+extends: forget-update-frozen
 model:
   method: maml
   classifier_rate: 0

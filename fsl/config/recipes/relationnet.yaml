@@ -1,5 +1,5 @@
 summary: A relation network, on forget-update's pretrained and frozen Conv-4
-extends: forget-update
+extends: forget-update-frozen
 model:
   method: relationnet
   channel_vector: null

@@ -1,5 +1,5 @@
 summary: SNAIL, on forget-update's pretrained and frozen Conv-4
-extends: forget-update
+extends: forget-update-frozen
 model:
   method: snail
   channel_vector: null
