@@ -22,8 +22,9 @@ WORKER_ENVIRONMENT = {
     # blocks whatever it is told.
     "MALLOC_ARENA_MAX": "1",
     # At the default, threads that wait for one without a core hold theirs for milliseconds, and
-    # training is many times slower on a machine that has other work.
-    "GOMP_SPINCOUNT": "5000",
+    # training is many times slower on a machine that has other work. At 0, it is a tenth slower
+    # on one that has none.
+    "GOMP_SPINCOUNT": "300",
 }
 
 
