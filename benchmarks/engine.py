@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.common import record
 from fsl.config.files import parse_overrides
 from fsl.config.overrides import resolve
+from fsl.data.manifest import Dataset
 from fsl.evaluation.baseline import best_baseline
 from fsl.evaluation.scoring import answer, embed_split
 from fsl.listener import LOG
@@ -24,13 +25,13 @@ from fsl.training.events import EventReader, Metrics, Note
 SHOTS = (1, 5)
 
 
-def scores(spec, worker, model, split):
+def scores(spec, worker, model, val, split):
     """By shot: the model, cosine prototypes on its backbone, and the paired difference."""
     recipe, where = spec.recipe, (worker.hardware, worker.group)
     features, found = embed_split(model, split, worker.hardware), {}
     for shot in SHOTS:
         protocol = recipe.protocol(recipe.test.episodes).model_copy(update={"shot": shot})
-        plain = best_baseline(model, worker.val, protocol, *where)
+        plain = best_baseline(model, val, protocol, *where)
         ours = answer(model, features, protocol, *where)
         theirs = answer(plain, embed_split(plain, split, worker.hardware), protocol, *where)
         three = {"model": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
@@ -38,7 +39,7 @@ def scores(spec, worker, model, split):
     return found
 
 
-def train(data, storage, file, recipe, assignments, budget, test):
+def train(data, storage, file, recipe, assignments, budget, test, also_on):
     options = RunOptions(
         locate(storage),
         data,
@@ -67,7 +68,12 @@ def train(data, storage, file, recipe, assignments, budget, test):
     }
     if spec.stages[-1].makes_model:
         name = "test" if test else "val"
-        report[name] = scores(spec, worker, load_model(spec.run.model), spec.splits[name])
+        model = load_model(spec.run.model)
+        report[name] = scores(spec, worker, model, worker.val, spec.splits[name])
+        if also_on:
+            other = Dataset.open(locate(also_on))
+            found = scores(spec, worker, model, other.split("val"), other.split(name))
+            report[f"{name}_of_other_data"] = {"fingerprint": other.fingerprint} | found
     record(file, report)
 
 
@@ -78,4 +84,5 @@ if __name__ == "__main__":
     parser.add_argument("assignments", nargs="*")
     parser.add_argument("--budget", type=float, default=1.0)
     parser.add_argument("--test", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--also-on", help="Shards of other classes, to score the model on too.")
     train(**vars(parser.parse_args()))

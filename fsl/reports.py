@@ -9,6 +9,8 @@ from typing import Any
 
 from fsl.records import Settings
 
+NONE_OF_THESE = "(none of these)"
+
 
 def shown(value: Any) -> str:
     """A parameter's value, briefly."""
@@ -77,14 +79,73 @@ class Confusion(Settings):
     queries: int
 
 
+class Candidate(Settings):
+    label: str
+    probability: float
+
+
 class Prediction(Settings):
     image: str
     label: str | None
-    """None if no class reaches the least probability that was asked for."""
+    """None if it is less probable or less familiar than was asked for."""
     probability: float
     """Of the likeliest class."""
     shortlist: int | None
     """If the head saw only the classes that are nearest by cosine, their number."""
+    familiarity: float | None
+    """The share of true members that look less familiar. None if each class has one example."""
+    head: str
+    top: list[Candidate]
+    """The likeliest classes, in order."""
+
+
+class CheckedClass(Settings):
+    name: str
+    examples: int
+    accuracy: float | None
+    """None if it has one example."""
+    needs_more: bool
+
+
+class Suspect(Settings):
+    image: str
+    label: str
+    suggested: str
+    probability: float
+    """Of the suggested class."""
+
+
+class CheckReport(Settings):
+    model: str
+    head: str
+    accuracy: float | None
+    """On held-out examples, with every class counting the same. None if each has one."""
+    ci95: float | None
+    examples: int
+    copies: int
+    """Further files that hold the photograph of an example, and count for nothing."""
+    images_per_second: float | None
+    """Of its embedding. Only several models are timed."""
+    classes: list[CheckedClass]
+    """The weakest first."""
+    confusions: list[Confusion]
+    suspects: list[Suspect]
+    """The examples that the others put in another class, the most suspect first."""
+
+
+class EmbedReport(Settings):
+    file: str
+    images: list[str]
+    dimensions: int
+
+
+class ExportReport(Settings):
+    file: str | None
+    registered: str | None
+    """Its `models:/` URI."""
+    classes: list[str]
+    image_size: int
+    head: str
 
 
 class SplitReport(Settings):
@@ -133,6 +194,9 @@ class TrainReport(Settings):
     """Cosine prototypes on the model's own backbone, on the test episodes."""
     gain: Score | None
     """The paired difference from that baseline."""
+    untrained: Score | None
+    """The published weights that it started from, under a fitted head, on the same episodes."""
+    gain_over_untrained: Score | None
     images_per_second: float
     """In the last stage."""
     cpu_seconds: float
@@ -145,6 +209,7 @@ class EvaluateReport(Score):
     tracking_uri: str
     fingerprint: str
     split: str
+    head: str
     way: int
     shot: int
     mirror: bool

@@ -3,8 +3,20 @@
 from fsl.api import runs
 from fsl.api.evaluating import evaluate
 from fsl.api.packing import pack
-from fsl.api.predicting import load
+from fsl.api.predicting import check, embed, export, load
 from fsl.api.training import dry_run, erase, train
 from fsl.api.tuning import tune
 
-__all__ = ["dry_run", "erase", "evaluate", "load", "pack", "runs", "train", "tune"]
+__all__ = [
+    "check",
+    "dry_run",
+    "embed",
+    "erase",
+    "evaluate",
+    "export",
+    "load",
+    "pack",
+    "runs",
+    "train",
+    "tune",
+]

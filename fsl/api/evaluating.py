@@ -7,16 +7,19 @@ from fsl.listener import LOG, Listener
 from fsl.reports import EvaluateReport, as_csv
 from fsl.storage import Location, locate_new
 
+_EPISODES, _EPISODES_OF_ALL_CLASSES = 2000, 50
+
 
 def evaluate(
     model: str,
     *,
     data: str,
     split: str = "test",
-    way: int | None = None,
+    way: int | str | None = None,
     shot: int | None = None,
     queries: int = 15,
-    episodes: int = 2000,
+    episodes: int | None = None,
+    head: str | None = None,
     against: str | None = None,
     mirror: bool | None = None,
     rows: str | None = None,
@@ -27,14 +30,16 @@ def evaluate(
     """Score a model on seeded episodes, in this process. `against` meets the same episodes.
 
     `rows` is a new CSV file, for a row on each query. What either model was trained on is left
-    out, unless `include_trained` is set.
+    out, unless `include_trained` is set. `head` is the first model's.
     """
     listener.activity("starting")
     from fsl.data.leaks import TrainedOn
     from fsl.data.opening import open_data, unseen_split
     from fsl.distributed import ProcessGroup
     from fsl.evaluation import inspection, mistakes, scoring
+    from fsl.evaluation.fitted import default_head, with_head
     from fsl.hardware import Hardware, gpu_problem
+    from fsl.models.fitted import head_named
     from fsl.models.saving import load_model, read_card
     from fsl.stages.format1 import trained_on
     from fsl.tracking.evaluation import log_evaluation
@@ -45,13 +50,20 @@ def evaluate(
     root, table = find_storage(storage), locate_new(rows) if rows else None
     folders = [find_model(name, root) for name in (model, against) if name]
     card, models = read_card(folders[0]), [load_model(folder) for folder in folders]
-    shot, asked_way, way = shot or card.shot, way, way or card.dimensions.way
-    protocol = scoring.Protocol.of_request(way=way, shot=shot, queries=queries, episodes=episodes)
+    heads = [head_named(head) or default_head(models[0]), *map(default_head, models[1:])]
+    if mirror is not None:
+        for each in models:
+            each.set_mirror(mirror)
+    models = [*map(with_head, models, heads)]
+    if episodes is None:
+        episodes = _EPISODES_OF_ALL_CLASSES if way == "all" else _EPISODES
+    shot, asked_way = shot or card.shot, way
+    task = {"shot": shot, "queries": queries, "episodes": episodes}
+    way = card.dimensions.way if way in (None, "all") else way
+    way = (protocol := scoring.Protocol.of_request(way=way, **task)).way
     for each in models:
         each.check_way(way)
-        if mirror is not None:
-            each.set_mirror(mirror)
-    dataset = open_data(data, root, listener, for_training=split != "test")
+    dataset = open_data(data, root, listener, for_training=split not in ("test", "all"))
 
     def places(fingerprint: str) -> list[Location]:
         return [dataset.root, *find_data(fingerprint)]
@@ -61,9 +73,13 @@ def evaluate(
         seen = reduce(TrainedOn.__or__, (trained_on(folder, root, places) for folder in folders))
     images = unseen_split(dataset, split, seen, shot, root, listener)
     available = int((images.class_sizes() > shot).sum())
-    if not asked_way and 2 <= available < way:
+    if asked_way == "all":
+        protocol = scoring.Protocol.of_request(way=(way := max(2, available)), **task)
+        for each in models if way > card.dimensions.way else ():
+            each.check_way(way)
+    elif not asked_way and 2 <= available < way:
         listener.note(f"Lowered way from {way} to {available}, to suit the data.")
-        if any(each.settings.tied_to_way for each in models):
+        if any(each.fewest_classes > available for each in models):
             listener.note("The head's spare slots repeat classes, as in `fsl predict`.")
         way, protocol = available, protocol.model_copy(update={"way": available})
     listener.note_all(images.check_episodes(way, shot))
@@ -73,7 +89,7 @@ def evaluate(
     run = RunLogger(store.client, store.client.create_run(store.runs, run_name=f"evaluate {model}"))
     with run.running():
         settings = {"model": model, "against": against, "split": split, **protocol.model_dump()}
-        settings["mirror"] = models[0].settings.mirror
+        settings |= {"mirror": models[0].settings.mirror, "head": heads[0]}
         run.log_params(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
         run.log_data({split: images}, {split: data})
         run.tag({"fsl.checked": str(checked).lower()})
@@ -88,7 +104,8 @@ def evaluate(
             variances.append(inspection.variance(each, features, hardware))
         ours, *others = answers
         classes = mistakes.by_class(answers[0], images.classes)
-        confusions = mistakes.confusions(answers[0], images.classes)
+        _, _, truths, predictions = ours.flat()
+        confusions = mistakes.confusions(truths, predictions, images.classes)
         if table:
             lines = mistakes.query_rows(answers[0], images.classes, features.files)
             table.write(as_csv(lines).encode())
@@ -104,6 +121,7 @@ def evaluate(
             tracking_uri=store.public_uri,
             fingerprint=dataset.fingerprint,
             split=split,
+            head=heads[0],
             way=way,
             shot=shot,
             mirror=models[0].settings.mirror,

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 type _Resolver = Callable[[bool], Request]
 """Given whether the request is to be read as format 1 did."""
 
+_OF_THE_TEST = ("test", "baseline", "gain", "untrained", "gain_over_untrained")
+
 
 def train(
     recipe: str,
@@ -53,7 +55,7 @@ def train(
         mirror=spec.recipe.model.mirror,
         checked=spec.trained_on.is_complete,
         validation=last.validation,
-        **{key: getattr(result, key) if test else None for key in ("test", "baseline", "gain")},
+        **{key: getattr(result, key) if test else None for key in _OF_THE_TEST},
         images_per_second=last.images_per_second,
     )
 

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fsl.cli import runs
-from fsl.cli.options import Json, Storage
+from fsl.cli import predicting, runs
+from fsl.cli.options import Json, Model, SkipBad, Storage
 from fsl.errors import FslError, UsageError, is_disk_full
 
 app = typer.Typer(
@@ -24,14 +24,6 @@ _WORKERS_HELP = "Default: as many GPUs as should finish first, else 1. 0 runs wi
 Name = Annotated[str | None, Option(help="Default: from the recipe, settings and data.")]
 Budget = Annotated[float, Option(help="Multiplies the length of every training stage.")]
 Fresh = Annotated[bool, Option("--fresh", help="Start anew, and reuse nothing.")]
-Model = Annotated[
-    str, Argument(help="A model folder, a run's name, a runs:/ or models:/ URI, or timm/NAME.")
-]
-Support = Annotated[
-    list[str],
-    Option(metavar="DIR_OR_FILE", help="A folder per class, or a saved support. May be repeated."),
-]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")]
 _DATA_HELP = "Packed shards, on disk or s3://, or a folder of images, packed on first use."
 
 
@@ -155,11 +147,17 @@ app.command("tune", help="Search a recipe's settings. The same command again res
 def evaluate(
     model: Model,
     data: Annotated[str, Option(metavar="URI", help=_DATA_HELP)],
-    split: Annotated[str, Option(help="train, val or test.")] = "test",
-    way: Annotated[int | None, Option(min=2, help="Default: the model's.")] = None,
+    split: Annotated[str, Option(help="train, val, test or all.")] = "test",
+    way: Annotated[str | None, Option(metavar="N|all", help="Default: the model's.")] = None,
     shot: Annotated[int | None, Option(min=1, help="Default: the model's.")] = None,
     queries: Annotated[int, Option(min=1, help="For each class of an episode.")] = 15,
-    episodes: Annotated[int, Option(min=2)] = 2000,
+    episodes: Annotated[
+        int | None, Option(min=2, help="Default: 2,000, or 50 with --way all.")
+    ] = None,
+    head: Annotated[
+        str | None,
+        Option(metavar="NAME", help="own, whitened or cosine. Default: own; for timm/, whitened."),
+    ] = None,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Compare with this model, on the same episodes.")
     ] = None,
@@ -189,6 +187,7 @@ def evaluate(
             shot=shot,
             queries=queries,
             episodes=episodes,
+            head=head,
             against=against,
             mirror=mirror,
             rows=rows,
@@ -242,93 +241,7 @@ def erase(
     show(json.dumps(report.model_dump()) if as_json else of_erase(report))
 
 
-@app.command()
-def predict(
-    model: Model,
-    support: Support,
-    images: Annotated[list[str] | None, Argument(metavar="IMAGE_OR_DIR...")] = None,
-    save_support: Annotated[
-        str | None, Option(metavar="FILE", help="Save the embedded support, to give it again.")
-    ] = None,
-    min_probability: Annotated[
-        float, Option(min=0, max=1, metavar="P", help="Below this, answer 'none of these'.")
-    ] = 0.0,
-    sheet: Annotated[str | None, Option(metavar="FILE.png", help="Draw a contact sheet.")] = None,
-    precision: Annotated[
-        Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where it is native.")
-    ] = "float32",
-    skip_bad: SkipBad = False,
-    storage: Storage = None,
-    as_json: Json = False,
-    as_table: Annotated[bool, Option("--csv", help="Print the result as CSV.")] = False,
-) -> None:
-    """Name the class of each image, from a few examples of each class."""
-    from fsl import api
-    from fsl.cli.summaries import of_predictions
-    from fsl.cli.terminal import show, terminal
-    from fsl.predicting.reading import find_images
-    from fsl.reports import Prediction, as_csv
-    from fsl.storage import locate_new
-
-    if not (images or save_support):
-        raise UsageError("Give images to classify, or --save-support FILE.")
-    if as_json and as_table:
-        raise UsageError("Give --json or --csv, and not both.")
-    picture, notes = locate_new(sheet) if sheet else None, list[str]()
-    found = find_images(images or [], notes)
-    with terminal() as listener:
-        listener.note_all(notes)
-        predictor = api.load(
-            model,
-            support,
-            precision=precision,
-            skip_bad=skip_bad,
-            storage=storage,
-            listener=listener,
-        )
-        if save_support:
-            predictor.save_support(save_support)
-            listener.note(f"Saved the support of {len(predictor.classes)} classes.")
-        predictions = predictor.predict_named(found, min_probability) if found else []
-    rows = [prediction.model_dump() for prediction in predictions]
-    if as_json:
-        show(json.dumps(rows))
-    elif as_table:
-        show(
-            as_csv([list(Prediction.model_fields), *(list(r.values()) for r in rows)]).rstrip("\n")
-        )
-    elif predictions:
-        show(of_predictions(predictions))
-    if picture and predictions:
-        from fsl.tracking.figures import draw_predictions
-
-        picture.write(draw_predictions(predictions, predictor.preprocessing))
-
-
-@app.command()
-def export(
-    model: Model,
-    support: Support,
-    out: Annotated[str, Option(metavar="FILE.onnx")],
-    storage: Storage = None,
-    as_json: Json = False,
-) -> None:
-    """Write a model and its support as one ONNX file."""
-    from fsl import api
-    from fsl.cli.terminal import show, terminal
-    from fsl.storage import locate_new
-
-    file = locate_new(out)
-    with terminal() as listener:
-        predictor = api.load(model, support, storage=storage, listener=listener)
-        listener.activity("exporting")
-        predictor.export(out)
-    classes, size = predictor.classes, predictor.model.dimensions.image_size
-    report = {"file": str(file), "classes": classes, "image_size": size}
-    summary = f"Wrote {file}, for {len(classes)} classes and images of {size} px."
-    show(json.dumps(report) if as_json else summary)
-
-
+app.add_typer(predicting.app)
 app.add_typer(runs.app, name="runs")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 Storage = Annotated[
@@ -12,3 +12,6 @@ Storage = Annotated[
         help="Where stages, checkpoints and models go. Default: FSL_STORAGE, else FSL_HOME.",
     ),
 ]
+MODEL_HELP = "A model folder, a run's name, a runs:/ or models:/ URI, or timm/NAME."
+Model = Annotated[str, Argument(help=MODEL_HELP)]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")]

@@ -2,12 +2,18 @@
 
 from datetime import timedelta
 
+from fsl.errors import some
 from fsl.reports import (
+    NONE_OF_THESE,
+    Candidate,
+    CheckedClass,
+    CheckReport,
     ComparedRun,
     Deletion,
     DryRunReport,
     EraseReport,
     EvaluateReport,
+    ExportReport,
     PackReport,
     Prediction,
     RunSummary,
@@ -15,8 +21,11 @@ from fsl.reports import (
     TrainReport,
     TuneReport,
     Variance,
+    as_csv,
     shown,
 )
+
+_UNFAMILIAR, _MOST_FINDINGS = 0.05, 10
 
 
 def of_pack(report: PackReport) -> str:
@@ -34,6 +43,12 @@ def of_train(report: TrainReport) -> str:
     if report.baseline and report.gain:
         rows["Baseline"] = (
             f"{report.baseline} for cosine prototypes on its backbone; gain {report.gain.as_gain()}"
+        )
+    if report.untrained and (gain := report.gain_over_untrained):
+        verdict = "beat it" if gain.accuracy > gain.ci95 else "did not beat it"
+        rows["Untrained"] = (
+            f"{report.untrained} for its backbone as published, under a fitted head. "
+            f"Training {verdict}: {gain.as_gain()}"
         )
     rows["Speed"] = (
         f"{report.images_per_second:,.0f} images/s in the last stage; "
@@ -125,15 +140,86 @@ def of_tune(report: TuneReport) -> str:
 
 
 def of_predictions(predictions: list[Prediction]) -> str:
-    rows = [[p.image, p.label or "(none of these)", f"{p.probability:.1%}"] for p in predictions]
-    # A line break in a name would pass for another row.
+    def cells(each: Prediction) -> list[str]:
+        familiarity, others = each.familiarity, each.top[1:]
+        mark = "  unfamiliar" * (familiarity is not None and familiarity < _UNFAMILIAR)
+        return [
+            each.image,
+            each.label or NONE_OF_THESE,
+            f"{each.probability:.1%}",
+            "" if familiarity is None else f"{familiarity:.0%}{mark}",
+            ", ".join(f"{other.label} ({other.probability:.1%})" for other in others),
+        ]
+
     return _aligned(
-        [["image", "label", "probability"], *([c.replace("\n", "\\n") for c in r] for r in rows)]
+        [["image", "label", "probability", "familiarity", "then"], *map(cells, predictions)]
     )
+
+
+def predictions_as_csv(predictions: list[Prediction]) -> str:
+    columns = [name for name in Prediction.model_fields if name != "top"]
+    ranks = range(2, 1 + max((len(each.top) for each in predictions), default=0))
+    rows = (
+        [
+            *(getattr(each, name) for name in columns),
+            *(value for other in each.top[1:] for _, value in other),
+        ]
+        for each in predictions
+    )
+    heading = columns + [f"{name}_{rank}" for rank in ranks for name in Candidate.model_fields]
+    return as_csv([heading, *rows]).rstrip("\n")
+
+
+def of_checks(reports: list[CheckReport]) -> str:
+    """A ranking of several, and then the findings of the best."""
+    best = reports[0]
+    facts = {"Support": f"{best.examples:,} examples of {len(best.classes):,} classes"}
+    if best.copies:
+        facts["Support"] += f", and {best.copies:,} copies, which count for nothing"
+    facts["Accuracy"] = "cannot tell from one example a class. Add a second, or better five"
+    if best.accuracy is not None:
+        facts["Accuracy"] = f"{_expected(best)} on held-out examples, with the head {best.head}"
+        if alone := sum(each.accuracy is None for each in best.classes):
+            facts["Accuracy"] += f". That leaves out {alone:,} class(es) of one example"
+    if needy := [each for each in best.classes if each.needs_more]:
+        facts["Need more"] = some([_class_and_size(each) for each in needy], _MOST_FINDINGS)
+    if pairs := [f"{p.truth} as {p.prediction} ({p.queries})" for p in best.confusions]:
+        facts["Confused"] = ", ".join(pairs[:3])
+    parts = [_table({key: _one_line(text) for key, text in facts.items()})]
+    if suspects := best.suspects[:_MOST_FINDINGS]:
+        rows = [[s.image, s.label, f"{s.suggested} ({s.probability:.0%})"] for s in suspects]
+        heading = f"suspect ({len(suspects)} of {len(best.suspects):,})"
+        parts.append(_aligned([[heading, "is in", "looks like"], *rows]))
+    if len(reports) > 1:
+        rows = [[r.model, r.head, _expected(r), f"{r.images_per_second:,.0f}"] for r in reports]
+        parts.insert(0, _aligned([["model", "head", "accuracy", "images/s"], *rows]))
+    return "\n\n".join(parts)
+
+
+def _expected(report: CheckReport) -> str:
+    return "" if report.accuracy is None else f"{report.accuracy:.1%} ± {report.ci95:.1%}"
+
+
+def _class_and_size(each: CheckedClass) -> str:
+    right = "" if each.accuracy is None else f", {each.accuracy:.0%} right"
+    return f"{each.name} (has {each.examples}{right})"
+
+
+def of_export(report: ExportReport) -> str:
+    done = [f"Wrote {report.file}"] * bool(report.file)
+    done += [f"Registered {report.registered}"] * bool(report.registered)
+    facts = f"{len(report.classes)} classes, the head {report.head}, {report.image_size} px"
+    return f"{'. '.join(done)}: {facts}."
+
+
+def _one_line(text: str) -> str:
+    """A line break in a name would pass for another row."""
+    return text.replace("\n", "\\n")
 
 
 def _aligned(rows: list[list[str]]) -> str:
     """Without the columns that have only their heading."""
+    rows = [[*map(_one_line, row)] for row in rows]
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in zip(*columns, strict=True))
@@ -153,6 +239,8 @@ def _run(report: TrainReport | TuneReport | EraseReport) -> dict[str, str]:
 
 def of_evaluate(report: EvaluateReport) -> str:
     rows = {report.split.title(): _accuracy(report, report)}
+    if report.head != "own":
+        rows["Head"] = f"{report.head}, fitted to each episode's support"
     if report.against and report.difference:
         rows["Against"] = f"{report.against}; paired difference {report.difference.as_gain()}"
     rows["Variance"] = _variance(report.variance)

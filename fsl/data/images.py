@@ -31,12 +31,12 @@ class Preprocessing(Settings):
     ranges: Ranges = Field(default_factory=lambda: {"integer": (0.0, 65536.0)})
 
 
-def refuse_unreadable(reasons: Mapping[str, str], command: str, where: str = "") -> None:
+def refuse_unreadable(reasons: Mapping[str, str], option: str, where: str = "") -> None:
     if reasons:
         listing = "".join(f"\n  {name}: {why}" for name, why in sorted(reasons.items()))
         raise UsageError(
             f"Cannot read {len(reasons)} image(s){where}:{listing}\n"
-            f"Mend or remove them, or leave them out with `{command} --skip-bad`."
+            f"Mend or remove them, or leave them out with `{option}`."
         )
 
 

@@ -69,7 +69,7 @@ def unseen_split(
     dataset: Dataset, name: str, seen: TrainedOn, shot: int, storage: Location, listener: Listener
 ) -> Split:
     """To evaluate on. The test classes of a folder that gives no splits are all that are unseen."""
-    is_whole_folder = (
+    is_whole_folder = name == "all" or (
         name == "test" and dataset.is_from_folder and dataset.manifest.splits_are_drawn
     )
     splits = [

@@ -128,7 +128,7 @@ def _account_for_unreadable(inventory: Inventory, skip_bad: bool) -> None:
             f"{root} has no labelled image that can be read: {reasons or 'none is listed'}."
         )
     if not skip_bad:
-        refuse_unreadable(unreadable, "fsl pack", f" in {root}")
+        refuse_unreadable(unreadable, "fsl pack --skip-bad", f" in {root}")
     if unreadable:
         names = some(sorted(unreadable))
         inventory.source.notes.append(f"Left out {len(unreadable)} unreadable file(s): {names}.")

@@ -9,7 +9,7 @@ from fsl.data.manifest import Split
 from fsl.data.pool import Pool, pixels_of
 from fsl.evaluation.sheets import Row, Sheet, Tile, one_of_each_class
 from fsl.hardware import Hardware
-from fsl.models.methods.base import Method
+from fsl.models.methods.base import Method, means_by_class
 from fsl.reports import Variance
 
 _IMAGES = 10
@@ -20,13 +20,9 @@ def variance(model: Method, features: Pool, hardware: Hardware) -> Variance:
     """Of vectors of length 1, so that models compare. Every class counts the same."""
     vectors = features.transformed(lambda f: functional.normalize(model.vectors(f)), hardware).items
     labels = torch.from_numpy(features.labels).to(vectors.device).unique(return_inverse=True)[1]
-    sizes: Tensor = labels.bincount()[:, None]
-
-    def by_class(values: Tensor) -> Tensor:
-        return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, labels, values) / sizes
-
-    means = by_class(vectors)
-    within = by_class(vectors.norm(dim=1, keepdim=True).square())[:, 0] - means.square().sum(1)
+    classes = int(labels.max()) + 1
+    means = means_by_class(vectors, labels, classes)
+    within = means_by_class(vectors.square().sum(1), labels, classes) - means.square().sum(1)
     between = (means - means.mean(0)).square().sum(1)
     return Variance(intra_class=float(within.mean()), inter_class=float(between.mean()))
 

@@ -24,6 +24,20 @@ def accuracy(episodes: Episodes, right: NDArray[np.bool_]) -> Score:
     return score.model_copy(update={"ci95": math.hypot(score.ci95, 3 / images)})
 
 
+def by_classes(
+    labels: NDArray[np.int64], right: NDArray[np.bool_]
+) -> tuple[float, float] | tuple[None, None]:
+    """The accuracy on single images, in which every class counts the same, and its half-width."""
+    if not len(labels):
+        return None, None
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    mean = float((np.bincount(labels, right) / sizes).mean())
+    # Agresti and Coull's, for as many images as would be as telling if the classes were even.
+    images = len(sizes) ** 2 / (1 / sizes).sum()
+    centre = (mean * images + _Z**2 / 2) / (images + _Z**2)
+    return mean, _Z * math.sqrt(centre * (1 - centre) / (images + _Z**2))
+
+
 def mean_of(episodes: Episodes, values: NDArray[np.float32]) -> Score:
     """Of a value for each query, such as the difference between two models' answers."""
     is_present = (episodes.query_labels != ABSENT).numpy()

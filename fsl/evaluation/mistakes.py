@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fsl.evaluation.scoring import Answers
 from fsl.reports import ClassAccuracy, Confusion
@@ -32,9 +33,10 @@ def by_class(answers: Answers, classes: list[str]) -> list[ClassAccuracy]:
     return sorted(rows, key=lambda row: row.accuracy)
 
 
-def confusions(answers: Answers, classes: list[str]) -> list[Confusion]:
+def confusions(
+    truths: NDArray[np.int64], predictions: NDArray[np.int64], classes: list[str]
+) -> list[Confusion]:
     """The most frequent first."""
-    _, _, truths, predictions = answers.flat()
     wrong = truths != predictions
     pairs = Counter(zip(truths[wrong].tolist(), predictions[wrong].tolist(), strict=True))
     return [

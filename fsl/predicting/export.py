@@ -11,37 +11,38 @@ import torch
 from torch import Tensor, nn
 
 from fsl.errors import FslError, UsageError
-from fsl.models.methods.base import Method
-from fsl.predicting.head import Head, adapt_head
+from fsl.models.embedder import Embedder
+from fsl.models.fitted import HeadName
+from fsl.predicting.classifier import Classifier
 from fsl.predicting.support import Support
 from fsl.storage import Location
 
 
-class _Classifier(nn.Module):
-    def __init__(self, head: Head) -> None:
+class _FromImages(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.head = head
+        self.classifier = classifier
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        probabilities = self.head(self.head.model.embed(images)).softmax(-1)
-        return probabilities, probabilities.argmax(-1)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, familiarity = self.classifier(self.classifier.embedder(images))
+        return logits.softmax(-1), logits.argmax(-1), familiarity
 
 
-def export_onnx(model: Method, support: Support, file: Location) -> None:
-    classes, size = support.classes, model.dimensions.image_size
+def export_onnx(embedder: Embedder, support: Support, name: HeadName, file: Location) -> None:
+    model, classes = embedder.model, support.classes
     with torch.no_grad():
-        head = adapt_head(copy.deepcopy(model).cpu(), *support.tensors(), len(classes))
+        head = Classifier(copy.deepcopy(embedder).cpu(), support, name)
     if head.shortlist and model.keeps_images:
         raise UsageError(
             f"With more than {head.shortlist} classes, {model.settings.method} is fitted anew for "
-            "each query, which ONNX cannot do. Export fewer classes, or another method."
+            "each query, which ONNX cannot do. Export fewer classes, or give --head whitened."
         )
-    graph = _traced(_Classifier(head).eval(), torch.rand(3, 3, size, size), model.settings.method)
+    size = model.dimensions.image_size
+    graph = _traced(_FromImages(head).eval(), torch.rand(3, 3, size, size), model.settings.method)
     names = onnx.numpy_helper.from_array(np.array(classes, object), "class_names")
     graph.graph.initializer.append(names)
     graph.graph.node.append(onnx.helper.make_node("Gather", [names.name, "indices"], ["labels"]))
-    graph.graph.output.pop()
-    graph.graph.output.append(
+    graph.graph.output[1].CopyFrom(
         onnx.helper.make_tensor_value_info("labels", onnx.TensorProto.STRING, ["batch"])
     )
     # The exporter's notes on each node hold this machine's paths.
@@ -53,6 +54,7 @@ def export_onnx(model: Method, support: Support, file: Location) -> None:
         "classes": classes,
         "shortlist": head.shortlist,
         "framing": framing,
+        "head": name,
     }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
     graph.doc_string = (
@@ -70,7 +72,7 @@ def _traced(module: nn.Module, example: Tensor, method: str) -> onnx.ModelProto:
                 module,
                 (example,),
                 input_names=["images"],
-                output_names=["probabilities", "indices"],
+                output_names=["probabilities", "indices", "familiarity"],
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,

@@ -1,9 +1,10 @@
 """A model together with the examples that define its classes."""
 
 import copy
-import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
@@ -11,51 +12,59 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsl.data.augment import to_images
 from fsl.data.depth import Ranges
 from fsl.data.images import Preprocessing, refuse_unreadable
-from fsl.data.pool import batch_size
 from fsl.data.sources.folders import read_folders
 from fsl.errors import UsageError, some
 from fsl.hardware import Hardware, Precision, gpu_problem
 from fsl.home import home
 from fsl.listener import LOG, Listener
-from fsl.models.backbones.pretrained import is_timm
-from fsl.models.precision import widen
+from fsl.models.embedder import Embedder
+from fsl.models.fitted import HeadName, head_named
 from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import load_model, read_card
-from fsl.predicting.head import Head, adapt_head
-from fsl.predicting.reading import AnyImage, Decoded, Named, decode_all, find_images, ranges_in
+from fsl.predicting.cache import FILE, Cache
+from fsl.predicting.classifier import Classifier
+from fsl.predicting.embedding import Embedded, Embedding
+from fsl.predicting.reading import AnyImage, Named, copies_among, find_images, ranges_in
 from fsl.predicting.support import Example, Support
 from fsl.records import digest
-from fsl.reports import Prediction
+from fsl.reports import Candidate, Prediction
 from fsl.storage import DiskLocation, Location, locate, locate_new, locate_output
 
 
 class Predictor:
-    """Each example is embedded once. A call that fails leaves it as it was."""
+    """A call that fails leaves it as it was."""
 
     def __init__(
         self,
         folder: Location,
+        head: str | None = None,
         precision: Precision = "float32",
         skip_bad: bool = False,
+        cache: bool = False,
         listener: Listener = LOG,
     ) -> None:
-        self._hardware, self._skip_bad = Hardware.detect(precision), skip_bad
-        self._listener = listener
+        self.hardware, self._skip_bad = Hardware.detect(precision), skip_bad
+        self._head, self._listener = head_named(head), listener
+        self._cache_file = home() / FILE if cache else None
         if problem := gpu_problem():
             listener.note(f"Predicting on the CPU. {problem}")
         self._use(folder)
 
     def _use(self, folder: Location) -> None:
-        self.model = load_model(folder).requires_grad_(False).to(self._hardware.device)
-        self._support = Support(_embedder(folder))
-        self._head: Head | None = None
+        self.folder = folder
+        self.model = load_model(folder).requires_grad_(False).to(self.hardware.device)
+        self.embedder = Embedder(self.model)
+        self._start(Support(_model_hash(folder)))
+
+    def _start(self, support: Support) -> None:
+        self.support, self.sources = support, dict[Example, Named]()
+        self._classifier: Classifier | None = None
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return self._preprocessing(self._support.ranges)
+        return self._preprocessing(self.support.ranges)
 
     def _preprocessing(self, ranges: Ranges) -> Preprocessing:
         own = self.model.dimensions.preprocessing
@@ -63,102 +72,169 @@ class Predictor:
 
     @property
     def classes(self) -> list[str]:
-        return self._support.classes
+        return self.support.classes
+
+    @property
+    def head(self) -> HeadName:
+        return self.classifier().name
 
     def add(self, label: str, images: AnyImage | Iterable[AnyImage]) -> Self:
         """Examples of one class, which may be new."""
         found = self._find(images)
         return self.add_named([str(label)] * len(found), found)
 
-    def add_support(self, source: str | os.PathLike[str]) -> Self:
-        """A folder of class folders, or a file from `save_support`."""
-        place = locate(source)
-        if not (isinstance(place, DiskLocation) and place.path.is_dir()):
-            return self._add_saved(Support.load(place), place)
-        notes: list[str] = []
-        pictures = list(read_folders(place.path, notes))
+    def add_support(self, *sources: str | os.PathLike[str]) -> Self:
+        """Folders of class folders, or files from `save_support`."""
+        labels, images, notes = list[str](), list[Named](), list[str]()
+        # Saved ones first, as they say how the others are to be read.
+        for source in sources:
+            place = locate(source)
+            if not (isinstance(place, DiskLocation) and place.path.is_dir()):
+                self._add_saved(Support.load(place), place)
+                continue
+            for picture in read_folders(place.path, notes):
+                labels.append(picture.label)
+                images.append(Named(str(Path(source, picture.file)), place.path / picture.file))
         self._listener.note_all(notes)
-        named = [Named(str(Path(source, p.file)), place.path / p.file) for p in pictures]
-        return self.add_named([picture.label for picture in pictures], named)
+        return self.add_named(labels, images) if images else self
 
-    def _add_saved(self, saved: Support, file: Location) -> Self:
-        if saved.model != self._support.model:
-            backbone = self.model.settings.backbone
-            if is_timm(backbone) and not self.model.dimensions.base_classes and not self.classes:
-                earlier = pretrained_model(backbone, locate(home()), format1=True)
-                if saved.model == _embedder(earlier):
-                    self._listener.note(f"{file} was made from centre squares, so those are seen.")
-                    self._use(earlier)
-        ranges = saved.ranges | self._support.ranges
-        if saved.model != self._support.model or not saved.ranges.items() <= ranges.items():
+    def _add_saved(self, saved: Support, file: Location) -> None:
+        is_first = not self.support.rows
+        if saved.model != self.support.model and self.model.dimensions.is_untrained and is_first:
+            earlier = pretrained_model(self.model.settings.backbone, locate(home()), format1=True)
+            if saved.model == _model_hash(earlier):
+                self._listener.note(f"{file} was made from centre squares, so those are seen.")
+                self._use(earlier)
+        ranges = saved.ranges | self.support.ranges
+        if saved.model != self.support.model or not saved.ranges.items() <= ranges.items():
             raise UsageError(
                 f"{file} was saved with another model, or with its images read in another way than "
                 "the examples before it. Give it first, or give its images again."
             )
-        self._support.features |= saved.features
-        self._support.ranges, self._head = ranges, None
-        return self
+        if saved.format_version == 1 and not self._head:
+            self._listener.note(f"{file} is of format 1, so it keeps the model's own head.")
+            self._head = "own"
+        self._extend(saved.rows, saved.copies, ranges)
 
     def add_named(self, labels: Sequence[str], images: Sequence[Named]) -> Self:
-        known, added = self._support.features, dict[Example, Tensor]()
-        unreadable: dict[str, str] = {}
-        ranges = ranges_in(images) | self._support.ranges
-        size = self.model.dimensions.image_size
-        decoded = decode_all(images, size, self._preprocessing(ranges), unreadable)
-        new = (each for each in decoded if (labels[each.position], each.sha256) not in known)
-        for batch, features in self._embed(new, len(images), "embedding the support"):
-            examples = ((labels[each.position], each.sha256) for each in batch)
-            added.update(zip(examples, widen(features).cpu(), strict=True))
-        self._account_for(unreadable)
-        known |= added
-        self._support.ranges, self._head = ranges, None
+        ranges = ranges_in(images) | self.support.ranges
+        preprocessing, added = self._preprocessing(ranges), dict[Example, Tensor]()
+        sources, signatures = dict[Example, Named](), list[np.ndarray]()
+        for block, rows in self._embedded(images, preprocessing, "embedding the support"):
+            for each, row in zip(block, rows, strict=True):
+                if (example := (labels[each.position], each.sha256)) not in added:
+                    added[example], sources[example] = row, images[each.position]
+                    signatures.append(each.signature.copy())
+        examples, copies = list(added), set[Example]()
+        if examples:
+            self._listener.activity("looking for copies")
+            own_labels, table = [label for label, _ in examples], np.stack(signatures)
+            for group in copies_among([*sources.values()], own_labels, table, preprocessing.ranges):
+                copies.update(sorted(examples[place] for place in group)[1:])
+        self.sources |= sources
+        self._extend(added, copies, ranges)
         return self
+
+    def _extend(self, rows: dict[Example, Tensor], copies: set[Example], ranges: Ranges) -> None:
+        self.support.rows |= rows
+        self.support.copies |= copies
+        self.support.ranges, self._classifier = ranges, None
 
     def without_support(self) -> Self:
         """Another predictor, which shares this one's model."""
-        other = copy.copy(self)
-        other._support, other._head = Support(self._support.model), None
+        (other := copy.copy(self))._start(Support(self.support.model))
         return other
 
     def save_support(self, file: str | os.PathLike[str]) -> None:
-        if not self.classes:
+        if not self.support.rows:
             raise UsageError("There is no support to save.")
-        self._support.save(locate_output(file))
+        self.support.save(locate_output(file))
 
     def export(self, file: str | os.PathLike[str]) -> None:
-        """One ONNX file, with the support, the class names and the normalisation inside."""
+        """One ONNX file, with the head, the class names and the normalisation inside."""
         from fsl.predicting.export import export_onnx
 
-        self._check_classes()
-        export_onnx(self.model, self._support, locate_new(file))
+        export_onnx(self.embedder, self.support, self.head, locate_new(file))
+
+    def classifier(self) -> Classifier:
+        """It is fitted when it is first needed."""
+        if self._classifier is None:
+            if len(classes := self.classes) < 2:
+                raise UsageError(
+                    f"The support needs two classes or more, and has {some(classes) or 'none'}."
+                )
+            self._listener.activity("fitting the head")
+            with torch.no_grad(), self.hardware.autocast():
+                self._classifier = Classifier(self.embedder, self.support, self._head)
+            if self._classifier.name == "whitened" and not self.model.dimensions.is_untrained:
+                self._listener.note("The head is `whitened`, and not the model's own.")
+            if count := self._classifier.shortlist:
+                self._listener.note(
+                    f"{self.model.settings.method} rescores the {count} classes that are nearest "
+                    f"by cosine, of {len(classes)}. Probabilities are among those {count}."
+                )
+        return self._classifier
 
     def predict(
-        self, images: AnyImage | Iterable[AnyImage], min_probability: float = 0.0
+        self,
+        images: AnyImage | Iterable[AnyImage],
+        min_probability: float = 0.0,
+        min_familiarity: float = 0.0,
+        top: int = 1,
     ) -> list[Prediction]:
-        return self.predict_named(self._find(images), min_probability)
+        return self.predict_named(self._find(images), min_probability, min_familiarity, top)
 
-    def predict_named(self, images: Sequence[Named], min_probability: float) -> list[Prediction]:
-        if not 0 <= min_probability <= 1:
-            raise UsageError(f"A probability is from 0 to 1, and not {min_probability}.")
-        classes, predictions = self.classes, []
-        for batch, logits in self._score(images):
-            assert self._head
-            best = logits.softmax(-1).max(-1)
-            for each, chance, label in zip(batch, *(b.tolist() for b in best), strict=True):
+    def predict_named(
+        self,
+        images: Sequence[Named],
+        min_probability: float = 0.0,
+        min_familiarity: float = 0.0,
+        top: int = 1,
+    ) -> list[Prediction]:
+        for name, share in {"probability": min_probability, "familiarity": min_familiarity}.items():
+            if not 0 <= share <= 1:
+                raise UsageError(f"A {name} is from 0 to 1, and not {share}.")
+        if top < 1:
+            raise UsageError(f"`top` is a number of classes, and cannot be {top}.")
+        classifier, predictions = self.classifier(), []
+        if min_familiarity and not classifier.can_hold_out:
+            raise UsageError(
+                "With one photograph a class, nothing shows how familiar a member looks. Add more."
+            )
+        for block, logits, familiarities in self._scored(images):
+            best = logits.softmax(-1).topk(min(top, classifier.shortlist or logits.shape[1]))
+            columns = (column.tolist() for column in (*best, familiarities))
+            for each, chances, labels, familiarity in zip(block, *columns, strict=True):
+                names = [classifier.classes[label] for label in labels]
+                is_refused = chances[0] < min_probability or familiarity < min_familiarity
+                ranked = zip(names, chances, strict=True)
                 predictions.append(
                     Prediction(
                         image=images[each.position].name,
-                        label=classes[label] if chance >= min_probability else None,
-                        probability=chance,
-                        shortlist=self._head.shortlist,
+                        label=None if is_refused else names[0],
+                        probability=chances[0],
+                        shortlist=classifier.shortlist,
+                        familiarity=None if math.isnan(familiarity) else familiarity,
+                        head=classifier.name,
+                        top=[Candidate(label=name, probability=p) for name, p in ranked],
                     )
                 )
         return predictions
 
     def probabilities(self, images: AnyImage | Iterable[AnyImage]) -> Tensor:
         """[images, classes], in the order of `classes`."""
-        blocks = [logits.softmax(-1).cpu() for _, logits in self._score(self._find(images))]
+        blocks = [logits.softmax(-1).cpu() for _, logits, _ in self._scored(self._find(images))]
         return torch.cat(blocks) if blocks else torch.empty(0, len(self.classes))
+
+    def embed(self, images: AnyImage | Iterable[AnyImage]) -> tuple[list[str], Tensor]:
+        """The images' names, and their [images, D] embeddings."""
+        found, names, blocks = self._find(images), list[str](), []
+        preprocessing = self._preprocessing(ranges_in(found) | self.support.ranges)
+        for block, rows in self._embedded(found, preprocessing, "embedding"):
+            names += [found[each.position].name for each in block]
+            with torch.no_grad():
+                blocks.append(self.embedder.vectors(rows.to(self.hardware.device)).cpu())
+        return names, torch.cat(blocks) if blocks else torch.empty(0, 0)
 
     def _find(self, images: AnyImage | Iterable[AnyImage]) -> list[Named]:
         notes: list[str] = []
@@ -166,58 +242,32 @@ class Predictor:
         self._listener.note_all(notes)
         return found
 
-    def _check_classes(self) -> None:
-        if len(classes := self.classes) < 2:
-            raise UsageError(
-                f"The support needs two classes or more, and has {some(classes) or 'none'}."
-            )
+    def _scored(self, images: Sequence[Named]) -> Iterator[tuple[list[Embedded], Tensor, Tensor]]:
+        classifier = self.classifier()
+        for block, rows in self._embedded(images, self.preprocessing, "predicting"):
+            with torch.no_grad(), self.hardware.autocast():
+                logits, familiarities = classifier(rows.to(self.hardware.device))
+            yield block, logits, familiarities
 
-    def _score(self, images: Sequence[Named]) -> Iterator[tuple[list[Decoded], Tensor]]:
-        hardware, unreadable = self._hardware, dict[str, str]()
-        if self._head is None:
-            self._check_classes()
-            self._listener.activity("adapting to the support")
-            support, labels = (tensor.to(hardware.device) for tensor in self._support.tensors())
-            with torch.no_grad(), hardware.autocast():
-                self._head = adapt_head(self.model, support, labels, len(self.classes))
-            if count := self._head.shortlist:
-                self._listener.note(
-                    f"{self.model.settings.method} rescores the {count} classes that are nearest "
-                    f"by cosine, of {len(self.classes)}. Probabilities are among those {count}."
-                )
-        decoded = decode_all(
-            images, self.model.dimensions.image_size, self.preprocessing, unreadable
-        )
-        for batch, features in self._embed(decoded, len(images), "predicting"):
-            with torch.no_grad(), hardware.autocast():
-                logits = self._head(features)
-            yield batch, logits
-        self._account_for(unreadable)
-
-    def _embed(
-        self, decoded: Iterator[Decoded], total: int, activity: str
-    ) -> Iterator[tuple[list[Decoded], Tensor]]:
-        """Unlike a pool's, a short batch is not filled up, so one image is answered quickly."""
-        hardware = self._hardware
-        size = batch_size(hardware, self.model.dimensions.image_size)
-        self._listener.activity(activity, 0, total)
-        while batch := list(itertools.islice(decoded, size)):
-            pixels = torch.from_numpy(np.stack([each.pixels for each in batch]))
-            with torch.no_grad(), hardware.autocast():
-                features = self.model.embed(to_images(pixels.to(hardware.device)))
-            yield batch, features
-            self._listener.activity(activity, batch[-1].position + 1, total)
-
-    def _account_for(self, unreadable: dict[str, str]) -> None:
+    def _embedded(
+        self, images: Sequence[Named], preprocessing: Preprocessing, activity: str
+    ) -> Iterator[tuple[list[Embedded], Tensor]]:
+        listener, unreadable = self._listener, dict[str, str]()
+        listener.activity(activity, 0, len(images))
+        with closing(Cache(self._cache_file, listener.note)) as cache:
+            how = Embedding(self.embedder, self.support.model, self.hardware, preprocessing, cache)
+            for block, rows in how.blocks(images, unreadable):
+                yield block, rows
+                listener.activity(activity, block[-1].position + 1, len(images))
         if not self._skip_bad:
-            refuse_unreadable(unreadable, "fsl predict")
+            refuse_unreadable(unreadable, "--skip-bad")
         if unreadable:
             names = some(sorted(unreadable))
-            self._listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
+            listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
 
 
-def _embedder(folder: Location) -> str:
-    """A hash of all that decides a model's features. Format 1 had no choice of framing."""
+def _model_hash(folder: Location) -> str:
+    """Of all that decides a model's features. Format 1 had no choice of framing."""
     card = read_card(folder)
     given = card.model.model_dump(mode="json", exclude_defaults=True)
     framing = {card.dimensions.preprocessing.framing} - {"centre"}

@@ -1,29 +1,24 @@
-"""The user's images: found, and decoded on all cores while the model works."""
+"""The user's images: found, and compared with each other."""
 
-import hashlib
 import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from fsl.data.decoding import UnreadableImageError, extent_of
+from fsl.data.decoding import decode, extent_of
 from fsl.data.depth import Ranges, ranges_of
-from fsl.data.images import Preprocessing, to_pixels
-from fsl.data.parallel import in_order
+from fsl.data.likeness import Pairs, Signatures, copy_groups, is_same_photograph
 from fsl.data.sources.walking import image_folders
 from fsl.errors import UsageError
 
 AnyImage = str | os.PathLike[str] | bytes | Image.Image
 """A file, a folder of them, a file's bytes, or a picture."""
 
-_AHEAD = 64
+_COMPARED_SIDE = 256
 
 
 class Named(NamedTuple):
@@ -32,12 +27,6 @@ class Named(NamedTuple):
 
     def read(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
-
-
-class Decoded(NamedTuple):
-    position: int
-    sha256: str
-    pixels: NDArray[np.uint8]
 
 
 def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list[Named]:
@@ -68,22 +57,20 @@ def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list
     return found
 
 
-def decode_all(
-    images: Sequence[Named], size: int, preprocessing: Preprocessing, unreadable: dict[str, str]
-) -> Iterator[Decoded]:
-    """In order. Those that cannot be read are put into `unreadable`."""
+def copies_among(
+    images: Sequence[Named], labels: Sequence[str], signatures: Signatures, ranges: Ranges
+) -> list[list[int]]:
+    """The places of each photograph that one class has more than once."""
 
-    def decode(position: int, image: Named) -> list[Decoded]:
-        try:
-            pixels = to_pixels(content := image.read(), size, preprocessing)
-        except (UnreadableImageError, OSError) as error:
-            unreadable[image.name] = str(error)
-            return []
-        return [Decoded(position, hashlib.sha256(content).hexdigest(), pixels)]
+    def picture(place: int) -> Image.Image:
+        return decode(images[place].read(), _COMPARED_SIDE).picture(ranges)
 
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        for decoded in in_order(threads, decode, enumerate(images), _AHEAD):
-            yield from decoded
+    def are_same(pairs: Pairs) -> Iterator[bool]:
+        for first, second in pairs.tolist():
+            is_one_class = labels[first] == labels[second]
+            yield is_one_class and is_same_photograph(picture(first), picture(second))
+
+    return copy_groups(signatures, are_same)
 
 
 def ranges_in(images: Sequence[Named]) -> Ranges:

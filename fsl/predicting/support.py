@@ -21,35 +21,37 @@ class _Card(Record):
     model: str
     examples: list[Example]
     ranges: Ranges = Field(default_factory=dict)
+    copies: list[Example] = Field(default_factory=list)
 
 
 @dataclass
 class Support:
     model: str
     """A hash of the model that embedded it. Another's features would mean nothing."""
-    features: dict[Example, Tensor] = field(default_factory=dict)
+    rows: dict[Example, Tensor] = field(default_factory=dict)
+    """As an `Embedder` makes them."""
     ranges: Ranges = field(default_factory=dict)
     """By which its images of over 8 bits were scaled, where the model has no range for them."""
+    copies: set[Example] = field(default_factory=set)
+    """Those that hold the same photograph as another of their class."""
+    format_version: int = 2
 
     @property
     def classes(self) -> list[str]:
-        return sorted({name for name, _ in self.features})
+        return sorted({name for name, _ in self.rows})
 
-    def tensors(self) -> tuple[Tensor, Tensor]:
-        """Features and labels, in an order that does not depend on when each was added."""
+    def tensors(self, examples: list[Example]) -> tuple[Tensor, Tensor]:
+        """Their rows and labels."""
         numbers = {name: number for number, name in enumerate(self.classes)}
-        examples = sorted(self.features)
         labels = torch.tensor([numbers[name] for name, _ in examples])
-        return torch.stack([self.features[example] for example in examples]), labels
+        return torch.stack([self.rows[example] for example in examples]), labels
 
     def save(self, file: Location) -> None:
         """It replaces only a support of which it has every example."""
         if file.read_if_present() is not None:
             try:
                 there = Support.load(file)
-                is_covered = (
-                    there.model == self.model and there.features.keys() <= self.features.keys()
-                )
+                is_covered = there.model == self.model and there.rows.keys() <= self.rows.keys()
             except UsageError:
                 is_covered = False
             if not is_covered:
@@ -57,13 +59,10 @@ class Support:
                     f"{file} exists, and holds something that would be lost. To add to a saved "
                     "support, give it as --support too. Otherwise choose another name."
                 )
-        card = _Card(
-            model=self.model, examples=sorted(self.features), ranges=self.ranges
-        ).model_dump_json()
-        text = torch.frombuffer(bytearray(card.encode()), dtype=torch.uint8)
-        file.write(
-            safetensors.torch.save({"features": self.tensors()[0].contiguous(), "card": text})
-        )
+        examples, copies = sorted(self.rows), sorted(self.copies)
+        card = _Card(model=self.model, examples=examples, ranges=self.ranges, copies=copies)
+        text = torch.frombuffer(bytearray(card.model_dump_json().encode()), dtype=torch.uint8)
+        file.write(safetensors.torch.save({"features": self.tensors(examples)[0], "card": text}))
 
     @classmethod
     def load(cls, file: Location) -> "Support":
@@ -78,4 +77,5 @@ class Support:
                 f"{file} is neither a folder of class folders nor a whole saved support."
             ) from error
         card = _Card.parse(text, file)
-        return cls(card.model, dict(zip(card.examples, features, strict=True)), card.ranges)
+        rows = dict(zip(card.examples, features.flatten(1), strict=True))
+        return cls(card.model, rows, card.ranges, {*card.copies}, card.format_version)

@@ -60,8 +60,7 @@ def trained_on(folder: Location, storage: Location, find_data: FindData) -> Trai
     card = read_card(folder)
     if card.trained_on:
         return card.trained_on
-    if not card.dimensions.base_classes:
-        # Published weights, which fsl has not trained.
+    if card.dimensions.is_untrained:
         return TrainedOn()
     places = [storage]
     if isinstance(folder, DiskLocation):
@@ -96,7 +95,7 @@ def _recovered(weights_sha256: str, places: list[Location], find_data: FindData)
                 return reduce(TrainedOn.__or__, parts)
         for name in (place / "imports").folders():
             card = ModelCard.load_if_sound(place / f"imports/{name}/{CARD}")
-            if card and card.weights_sha256 == weights_sha256 and not card.dimensions.base_classes:
+            if card and card.weights_sha256 == weights_sha256 and card.dimensions.is_untrained:
                 return TrainedOn()
     return _UNKNOWN
 

@@ -11,6 +11,7 @@ from fsl.distributed import ProcessGroup
 from fsl.errors import TrainingError, first_line
 from fsl.evaluation.baseline import best_baseline
 from fsl.evaluation.example import example_episode
+from fsl.evaluation.fitted import FittedHead
 from fsl.evaluation.scoring import evaluate
 from fsl.hardware import Hardware, gpu_problem
 from fsl.models.methods.base import Method
@@ -132,6 +133,10 @@ def _score(spec: RunSpec, worker: Worker, model: Method) -> dict[str, Any]:
         ours, theirs = (evaluate(each, split, protocol, *where) for each in (model, plain))
         scores = {"test": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
         scores["baseline_reading"] = str(plain.reading)
+        for start in spec.untrained_starts()[:1]:
+            worker.events.send(Activity(text="scoring the untrained backbone"))
+            theirs = evaluate(FittedHead(load_model(start), "whitened"), split, protocol, *where)
+            scores |= {"untrained": theirs.score(), "gain_over_untrained": ours.gain_over(theirs)}
     elif spec.rescore:
         split, protocol = (
             spec.splits["val"],

@@ -63,6 +63,9 @@ class Result(Record):
     gain: Score | None = None
     """The paired difference between those two."""
     baseline_reading: str | None = None
+    untrained: Score | None = None
+    """The published weights that it started from, under a fitted head."""
+    gain_over_untrained: Score | None = None
     difference: Score | None = None
     """The paired difference from the spec's `against`."""
 

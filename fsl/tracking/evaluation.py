@@ -32,6 +32,7 @@ def log_evaluation(
     task = f"{report.episodes:,} {report.way}-way {report.shot}-shot episodes"
     rows = {
         "Accuracy": f"{report}{'' if report.checked else ', unchecked for trained classes'}",
+        "Head": report.head,
         "Against": report.against and f"{shown[-1]}, with {report.against}",
         "Paired difference": gain and gain.as_gain(),
         "Hardest": escaped(", ".join(f"{c.name} ({c.accuracy:.0%})" for c in report.classes[:3])),

@@ -7,6 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,11 +17,11 @@ from PIL import Image
 from fsl.data.images import Preprocessing, to_pixels
 from fsl.evaluation.example import ExampleClass
 from fsl.evaluation.sheets import Sheet, Tile
-from fsl.reports import Prediction
+from fsl.reports import Prediction, Suspect
 
 _MOST_CLASSES, _MOST_SHOTS = 10, 3
 _MOST_PREDICTIONS, _PREDICTIONS_IN_A_ROW = 600, 12
-_TILE, _GAP, _CAPTION, _DPI = 96, 4, 36, 110
+_TILE, _GAP, _LINE, _DPI = 96, 4, 18, 110
 _RIGHT, _WRONG = "#1a7f37", "#cf222e"
 
 
@@ -72,18 +73,39 @@ def draw_sheet(sheet: Sheet) -> Image.Image:
 def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preprocessing) -> bytes:
     """A PNG, by class and then from sure to unsure. Of very many, it shows an even sample."""
     ordered = sorted(predictions, key=lambda p: (p.label is None, p.label, -p.probability))
-    shown_ones = ordered[:: math.ceil(len(ordered) / _MOST_PREDICTIONS)]
-    columns = min(len(shown_ones), _PREDICTIONS_IN_A_ROW)
-    rows, across, down = math.ceil(len(shown_ones) / columns), _TILE + 4 * _GAP, _TILE + _CAPTION
+    tiles = [
+        _Captioned(p.image, f"{p.probability:.0%} {(p.label or '(none)')[-12:]}", not p.label)
+        for p in ordered[:: math.ceil(len(ordered) / _MOST_PREDICTIONS)]
+    ]
+    return _contact_sheet(tiles, preprocessing)
+
+
+def draw_suspects(suspects: Sequence[Suspect], preprocessing: Preprocessing) -> bytes:
+    """A PNG, the most suspect first."""
+    tiles = [
+        _Captioned(s.image, f"in {s.label[-13:]}\nlike {s.suggested[-11:]}", is_flagged=False)
+        for s in suspects[:_MOST_PREDICTIONS]
+    ]
+    return _contact_sheet(tiles, preprocessing)
+
+
+class _Captioned(NamedTuple):
+    image: str
+    caption: str
+    is_flagged: bool
+
+
+def _contact_sheet(tiles: list[_Captioned], preprocessing: Preprocessing) -> bytes:
+    columns, lines = min(len(tiles), _PREDICTIONS_IN_A_ROW), 2 + tiles[0].caption.count("\n")
+    rows, across, down = math.ceil(len(tiles) / columns), _TILE + 4 * _GAP, _TILE + lines * _LINE
     figure = Figure(figsize=(columns * across / _DPI, rows * down / _DPI))
     mosaic = Image.new("RGB", (columns * across, rows * down), "white")
     axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    for position, each in enumerate(shown_ones):
+    for position, each in enumerate(tiles):
         x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
         file = Path(each.image).expanduser()
         mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE, preprocessing)), (x, y))
-        caption = f"{each.probability:.0%} {(each.label or '(none)')[-12:]}\n{file.name[-16:]}"
-        colour = "black" if each.label else _WRONG
+        caption, colour = f"{each.caption}\n{file.name[-16:]}", _WRONG if each.is_flagged else "k"
         axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)
     axes.imshow(mosaic)
     return _png(figure)

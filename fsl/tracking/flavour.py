@@ -10,7 +10,12 @@ from pathlib import Path
 import fsl
 from fsl.models.backbones.pretrained import is_timm
 from fsl.models.saving import read_card
+from fsl.records import Record
 from fsl.storage import locate
+
+ANSWERS = ["label", "probability", "familiarity"]
+SERVING, SUPPORT = "serving.json", "support.safetensors"
+"""Only in a model that has its support inside."""
 
 _CODE, _REQUIREMENTS, _ENVIRONMENT = "fsl.zip", "requirements.txt", "python_env.yaml"
 _NEEDED = (
@@ -23,6 +28,10 @@ _NEEDED = (
     "safetensors",
     "opencv-python-headless",
 )
+
+
+class Serving(Record):
+    head: str
 
 
 def add_flavour(folder: Path) -> None:
@@ -39,10 +48,11 @@ def add_flavour(folder: Path) -> None:
         f"python: {python}\nbuild_dependencies: [pip]\ndependencies: [-r {_REQUIREMENTS}]\n"
     )
     label = ColSpec("string", "label", required=False)
+    familiarity = ColSpec("double", "familiarity", required=False)
     signature = ModelSignature(
-        Schema([ColSpec("binary", "image"), label]),
-        Schema([label, ColSpec("double", "probability")]),
-        ParamSchema([ParamSpec("min_probability", "double", 0.0)]),
+        Schema([ColSpec("binary", "image"), *[label] * (not (folder / SERVING).exists())]),
+        Schema([label, ColSpec("double", "probability"), familiarity]),
+        ParamSchema([ParamSpec(f"min_{name}", "double", 0.0) for name in ANSWERS[1:]]),
     )
     model = Model(signature=signature)
     mlflow.pyfunc.add_to_model(model, "fsl.tracking.pyfunc", code=_CODE, python_env=_ENVIRONMENT)

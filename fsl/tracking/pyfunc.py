@@ -8,13 +8,17 @@ from fsl.errors import UsageError
 from fsl.predicting.predictor import Predictor
 from fsl.predicting.reading import Named
 from fsl.storage import locate
+from fsl.tracking.flavour import ANSWERS, SERVING, SUPPORT, Serving
 
 
 class _Table:
-    """The labelled rows are the support. The answer has a row for each of the others."""
+    """Labelled rows are the support, unless the model has one. Each other row gets an answer."""
 
     def __init__(self, folder: str) -> None:
-        self._predictor = Predictor(locate(folder))
+        serving = Serving.load(locate(folder) / SERVING)
+        self._predictor = Predictor(locate(folder), serving.head if serving else None)
+        if serving:
+            self._predictor.add_support(f"{folder}/{SUPPORT}").classifier()
 
     def predict(self, table: Any, params: dict[str, Any] | None = None) -> Any:
         labels = table["label"].fillna("") if "label" in table else pandas.Series("", table.index)
@@ -25,14 +29,18 @@ class _Table:
         is_query = (labels == "").to_numpy()
         support = [row for row, query in zip(rows, is_query, strict=True) if not query]
         queries = [row for row, query in zip(rows, is_query, strict=True) if query]
-        # One of its own, as a server answers requests in several threads.
-        predictor = self._predictor.without_support().add_named(list(labels[~is_query]), support)
-        answers = predictor.predict_named(queries, (params or {}).get("min_probability", 0.0))
-        return pandas.DataFrame(
-            [(answer.label, answer.probability) for answer in answers],
-            table.index[is_query],
-            ["label", "probability"],
-        )
+        predictor, params = self._predictor, params or {}
+        if not predictor.support.rows:
+            # One of its own, as a server answers requests in several threads.
+            predictor = predictor.without_support().add_named(list(labels[~is_query]), support)
+        elif support:
+            raise UsageError("This model has its support inside, and takes no column `label`.")
+        answers = predictor.predict_named(queries, **params)
+        cells = [[getattr(answer, column) for column in ANSWERS] for answer in answers]
+        # In a column of another type None becomes NaN, which a server would send as invalid JSON.
+        found = pandas.DataFrame(cells, table.index[is_query], ANSWERS, object)
+        is_known = all(answer.familiarity is not None for answer in answers)
+        return found.astype({"probability": float, "familiarity": float if is_known else object})
 
 
 def _load_pyfunc(folder: str) -> _Table:

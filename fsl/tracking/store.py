@@ -143,18 +143,32 @@ class Store:
 
     def log_model(self, run: RunLogger, source: Location) -> None:
         """Among the run's artifacts, and as a logged model, which the UI offers to register."""
-        client, card = self.client, read_card(source)
-        if run.tags.get("fsl.weights") == card.weights_sha256[:12]:
+        weights = read_card(source).weights_sha256[:12]
+        if run.tags.get("fsl.weights") == weights:
             return
-        params, name = {key: str(value) for key, value in card.model}, re.sub(r"\W+", "-", run.name)
         with _local_copy(source, FILES) as folder:
-            client.log_artifacts(run.id, folder, "model")
-            model = client.create_logged_model(run.experiment, name, run.id, params=params).model_id
-            client.log_model_artifacts(model, folder)
+            model = self.log_model_folder(run, folder)
+        run.tag({"fsl.model": str(source), "fsl.model_id": model, "fsl.weights": weights})
+
+    def log_model_folder(self, run: RunLogger, folder: str) -> str:
+        """It has MLflow's files already. Returns the logged model's id."""
+        client, name = self.client, re.sub(r"\W+", "-", run.name)
+        params = {key: str(value) for key, value in read_card(locate(folder)).model}
+        client.log_artifacts(run.id, folder, "model")
+        model = client.create_logged_model(run.experiment, name, run.id, params=params).model_id
+        client.log_model_artifacts(model, folder)
         client.finalize_logged_model(model, "READY")
         client.log_outputs(run.id, [LoggedModelOutput(model, 0)])
-        weights = card.weights_sha256[:12]
-        run.tag({"fsl.model": str(source), "fsl.model_id": model, "fsl.weights": weights})
+        return str(model)
+
+    def register(self, model_id: str, name: str) -> str:
+        """Returns the new version's URI."""
+        try:
+            with _as_global_store(self.uri):
+                version = mlflow.register_model(f"models:/{model_id}", name).version
+        except MlflowException as error:
+            raise UsageError(f"Cannot register {name}: {error}") from error
+        return f"models:/{name}/{version}"
 
     def fetch_model(self, uri: str) -> Location:
         """A local copy of the model at a `runs:/` or `models:/` URI."""

@@ -51,6 +51,7 @@ class TrainingLogger(LiveLogger):
             "Test": result.test and f"{result.test} in {result.test.episodes:,} episodes",
             "Cosine prototypes on its backbone": result.baseline,
             "Paired gain over those": result.gain and result.gain.as_gain(),
+            "Untrained, under a fitted head": result.untrained,
             "Validation": last.validation,
             "Cost": f"{result.cpu_seconds / 60:.1f} CPU minutes, reused stages included",
             "Files": link("the model and the pictures", run.experiment, run.id, "artifacts"),

@@ -156,7 +156,7 @@ def test_onnx_runtime_gives_the_same_scores(predictor, glyph_folder, tmp_path):
     predictor.export(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for batch in (queries[:1], queries[1:8]):
-        probabilities, labels = session.run(None, {"images": images_of(batch).numpy()})
+        probabilities, labels, _ = session.run(None, {"images": images_of(batch).numpy()})
         np.testing.assert_allclose(probabilities, predictor.probabilities(batch), atol=2e-4)
         assert list(labels) == [answer.label for answer in predictor.predict(batch)]
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -130,6 +131,20 @@ def test_training_starts_from_the_published_weights(
     assert result.baseline.accuracy > 0.5
 
 
+@pytest.mark.stack
+def test_training_is_compared_with_the_untrained_backbone(fsl, client, published, patterns):
+    data, short = patterns.root, [f"{key}={value}" for key, value in SHORT.items()]
+    command = ["train", "protonet", f"model.backbone={RESNET}", *short, "test.episodes=20"]
+    command += ["--data", data, "--workers", 0]
+    report = json.loads(fsl(*command, "--json")[1])
+    alone = api.evaluate(RESNET, data=str(data), episodes=20)
+    assert alone.head == "whitened"
+    assert report["untrained"]["accuracy"] == pytest.approx(alone.accuracy, abs=0.005)
+    gain = report["test"]["accuracy"] - report["untrained"]["accuracy"]
+    assert report["gain_over_untrained"]["accuracy"] == pytest.approx(gain, abs=1e-6)
+    assert "Training did not beat it" in fsl(*command)[1]
+
+
 def test_a_frozen_backbone_embeds_each_streamed_image_once(published, patterns, monkeypatch):
     frozen = {"model.backbone": VIT, "model.method": "can", "episodic.freeze_backbone": True}
     stages = {"episodic": {"kind": "episodic", "steps": 60, "batch": 2, "queries": 2, "lr": 0.01}}
@@ -162,6 +177,6 @@ def test_predicts_and_exports_without_training(published, patterns_folder, tmp_p
         [to_pixels(file.read_bytes(), 160, predictor.preprocessing) for file in files]
     ).transpose(0, 3, 1, 2)
     session = onnxruntime.InferenceSession(tmp_path / "vit.onnx")
-    probabilities, _ = session.run(None, {"images": images.astype(np.float32) / 255})
+    probabilities, _, _ = session.run(None, {"images": images.astype(np.float32) / 255})
     np.testing.assert_allclose(probabilities, predictor.probabilities(files), atol=2e-4)
     assert b"site-packages" not in (tmp_path / "vit.onnx").read_bytes()

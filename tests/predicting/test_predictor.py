@@ -13,7 +13,7 @@ from fsl.models.methods import build, parse_settings
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.forget_update import ForgetUpdateSettings
 from fsl.models.methods.protonet import ProtoNet
-from fsl.predicting.head import adapt_head
+from fsl.predicting.own_head import adapt_head
 from tests.helpers import SMALL_MODELS, Notes, run_recipe, write_classes
 
 NAMES = ["=1+1", "猫 $x^$ #1", "[red]\x1b[2J"]
@@ -65,7 +65,8 @@ def test_a_saved_support_is_added_to_and_embedded_once(tiny_model, support, tmp_
     seen, original = [], ProtoNet.embed
     monkeypatch.setattr(ProtoNet, "embed", lambda s, x: seen.append(len(x)) or original(s, x))
     api.load(tiny_model, [file, tmp_path / "later", support]).save_support(file)
-    assert seen == [3]
+    # Each load embeds one blank image, for the shape of its features.
+    assert seen == [1]
     with pytest.raises(UsageError, match="would be lost"):
         api.load(tiny_model, support).save_support(file)
     shutil.move(tmp_path / "later" / NAMES[1], support)

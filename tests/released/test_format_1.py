@@ -43,9 +43,10 @@ def test_the_shards_open_whole(answers):
     }
 
 
-@pytest.mark.parametrize("support", ["support.safetensors", "photos"])
-def test_the_model_and_the_support_give_the_same_answers(answers, support):
-    found = api.load("finished", support).probabilities(sorted(Path("photos").glob("*/0.png")))
+@pytest.mark.parametrize(("support", "head"), [("support.safetensors", None), ("photos", "own")])
+def test_the_model_and_the_support_give_the_same_answers(answers, support, head):
+    predictor = api.load("finished", support, head=head)
+    found = predictor.probabilities(sorted(Path("photos").glob("*/0.png")))
     torch.testing.assert_close(found, torch.tensor(answers["probabilities"]), atol=1e-4, rtol=0)
 
 

@@ -83,13 +83,18 @@ class TimmMaps(nn.Module):
                 layer.__class__ = Linear
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.with_mean_of_patches(images)[0]
+
+    def with_mean_of_patches(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Of a ViT, also the mean that its map had before the shift."""
         features = self.network.forward_features(images)
         embedding: Tensor = self.network.forward_head(features, pre_logits=True)[..., None, None]
         maps = self._as_maps(features, embedding.shape[1])
         if maps is None:
-            return embedding
+            return embedding, None
         maps = functional.adaptive_avg_pool2d(maps, min(maps.shape[-1], _LARGEST_MAP))
-        return maps + (embedding - maps.mean((2, 3), keepdim=True))
+        mean = maps.mean((2, 3), keepdim=True)
+        return maps + (embedding - mean), mean if features.ndim == 3 else None
 
     def _as_maps(self, features: Any, channels: int) -> Tensor | None:
         if not isinstance(features, torch.Tensor):

@@ -1,4 +1,4 @@
-"""A method adapted to a support of any number of classes, with any number of images in each."""
+"""A model's own head, for any number of classes and any number of images in each."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from fsl.data.episodes import ABSENT
-from fsl.models.methods.base import Method
+from fsl.models.methods.base import Method, means_by_class
 from fsl.models.precision import widen
 
 _IMAGES_AT_ONCE = 256
@@ -52,16 +52,10 @@ class Shortlist(Head):
     def __init__(self, model: Method, support: Tensor, labels: Tensor, classes: int) -> None:
         super().__init__(model, support, labels, classes)
         self.shortlist = model.dimensions.way
-        sizes = labels.bincount()
-
-        def means(values: Tensor) -> Tensor:
-            sums = values.new_zeros(classes, *values.shape[1:]).index_add_(0, labels, values)
-            return sums / sizes.view(-1, *[1] * (values.ndim - 1))
-
         vectors = torch.cat([model.vectors(part) for part in support.split(_IMAGES_AT_ONCE)])
-        self.directions = functional.normalize(means(vectors))
+        self.directions = functional.normalize(means_by_class(vectors, labels, classes))
         # The head is given a class as its mean. A mean of images would be a blur, so it gets those.
-        self.examples = support if model.keeps_images else means(support)
+        self.examples = support if model.keeps_images else means_by_class(support, labels, classes)
         owners = labels if model.keeps_images else torch.arange(classes, device=labels.device)
         self.rows = pad_sequence(
             list(owners.argsort(stable=True).split(owners.bincount().tolist())), True, -1

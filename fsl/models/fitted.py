@@ -1,0 +1,101 @@
+"""A head that is fitted to one support, with every choice made by leaving examples out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, cast, get_args
+
+import torch
+from torch import Tensor, nn
+
+from fsl.errors import UsageError, suggest
+from fsl.models.whitening import Scatter, WhitenedCosines
+
+FittedName = Literal["whitened", "cosine"]
+HeadName = Literal["whitened", "cosine", "own"]
+
+_RIDGES = {"whitened": (0.3, 0.03, 0.1, 1, 3, 10, 100), "cosine": (math.inf,)}
+_SCALES = torch.logspace(0.3, 2.7, 49)
+# The prior, which decides alone if no example can be left out. A cost is in nats.
+_USUAL_RIDGE, _USUAL_SCALE, _COST_OF_A_LATER_READING = 0.3, 24.0, 2.0
+# More would not change a choice, and with these its cost is linear in the classes.
+_MOST_HELD_OUT, _MOST_RIVALS = 1000, 32
+_COSINES_AT_ONCE = 4_000_000
+
+
+class Fit(NamedTuple):
+    reading: int
+    scatter: Scatter
+    ridge: float
+    scale: float
+    """From cosines to logits."""
+    members: Tensor
+    """Of held-out examples, the cosine with the nearest class."""
+
+    def cosines(self) -> WhitenedCosines:
+        return self.scatter.cosines(self.ridge)
+
+    def held_out(self, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of the examples that are not alone in their class: their rows and logits."""
+        at_once = max(1, _COSINES_AT_ONCE // int(labels.max() + 1))
+        for rows in spare_rows(labels).split(at_once):
+            yield rows, self.scale * self.scatter.held_out(self.ridge, rows)
+
+
+def fit_head(name: FittedName, readings: Sequence[Tensor], labels: Tensor) -> Fit:
+    """A reading is the examples as [S, D] vectors of length 1. The first is the usual one."""
+    rows, ridges, candidates = spare_rows(labels), _RIDGES[name], []
+    rows = rows[:: max(1, math.ceil(len(rows) / _MOST_HELD_OUT))]
+    if not len(rows):
+        return Fit(0, Scatter(readings[0], labels), ridges[0], _USUAL_SCALE, readings[0][:0, 0])
+    for reading, vectors in enumerate(readings if name == "whitened" else readings[:1]):
+        scatter = Scatter(vectors, labels)
+        for ridge in ridges:
+            cosines = scatter.held_out(ridge, rows)
+            loss, scale = _best_scale(cosines, labels[rows])
+            loss += _COST_OF_A_LATER_READING * reading + math.log(ridge / _USUAL_RIDGE) ** 2 / 8
+            candidates.append((loss, Fit(reading, scatter, ridge, scale, cosines.amax(1))))
+    return min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def head_named(name: str | None) -> HeadName | None:
+    if name is not None and name not in get_args(HeadName):
+        raise UsageError(f"There is no head {name}. {suggest(name, get_args(HeadName))}")
+    return cast(HeadName | None, name)
+
+
+def spare_rows(labels: Tensor) -> Tensor:
+    return (labels.bincount()[labels] > 1).nonzero()[:, 0]
+
+
+def _best_scale(cosines: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The least cross-entropy, summed and with the prior, and the scale that gives it."""
+    scales, own = _SCALES.to(cosines), cosines.gather(1, labels[:, None])
+    others = cosines.scatter(1, labels[:, None], -torch.inf)
+    rivals = others.topk(min(_MOST_RIVALS, others.shape[1] - 1)).values
+    margins = torch.cat([own, rivals], dim=1) - own
+    losses = (scales[:, None, None] * margins).logsumexp(2).sum(1)
+    loss, best = (losses + (scales / _USUAL_SCALE).log().square() / 2).min(0)
+    return float(loss), float(scales[best])
+
+
+class Familiarity(nn.Module):
+    """From [Q] cosines to the share of members whose own is lower. NaN if none was held out."""
+
+    knots: Tensor
+    _MOST_KNOTS = 199
+
+    def __init__(self, members: Tensor) -> None:
+        super().__init__()
+        knots = members.new_full((2,), torch.nan)
+        if len(members):
+            count = min(len(members), self._MOST_KNOTS)
+            shares = torch.arange(1, count + 1, device=members.device) / (count + 1)
+            # The i-th lowest of n has i / (n + 1) of all members below it, on average.
+            ranks = (shares * (len(members) + 1) - 1) / (len(members) - 1)
+            inner, spread = members.quantile(ranks.clamp(0, 1)), members.std()
+            knots = torch.cat([inner[:1] - spread, inner, inner[-1:] + spread])
+        self.register_buffer("knots", knots)
+
+    def forward(self, cosines: Tensor) -> Tensor:
+        starts, widths = self.knots[:-1], (self.knots[1:] - self.knots[:-1]).clamp(min=1e-6)
+        return ((cosines[:, None] - starts) / widths).clamp(0, 1).mean(1)
