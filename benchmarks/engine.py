@@ -57,7 +57,7 @@ def train(data, storage, file, recipe, assignments, budget, test, also_on):
     for event in events:
         if isinstance(event, Metrics) and "val_accuracy" in event.values:
             curves.setdefault(event.stage, {})[event.step] = round(event.values["val_accuracy"], 4)
-    kept = {"validation", "measures", "images_per_second", "hardware"}
+    kept = {"validation", "measures", "images_per_second", "cpu_seconds", "hardware"}
     report = {
         "recipe": " ".join([recipe, *assignments]),
         "budget": budget,
