@@ -3,13 +3,13 @@ model:
   method: forget-update
   # The paper's 64 was no more accurate on validation, at several times the cost.
   channel_vector: 8
-  global_weight: 1
+  global_weight: 0.5
   mirror: true
 stages:
   # A step embeds 96 images once, and draws 48 episodes of 1 to 5 shots from them.
   pretrain: &training
     kind: episodic
-    steps: 4000
+    steps: 8000
     batch: 1
     way: 16
     shot: 5
