@@ -122,7 +122,7 @@ class CheckReport(Settings):
     """On held-out examples, with every class counting the same. None if each has one."""
     ci95: float | None
     examples: int
-    copies: int
+    copies: list[str]
     """Further files that hold the photograph of an example, and count for nothing."""
     images_per_second: float | None
     """Of its embedding. Only several models are timed."""

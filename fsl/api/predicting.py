@@ -73,12 +73,12 @@ def check(
 
 
 def embed(
-    model: Source, images: Source | Iterable[Source], out: str, **options: Any
+    model: Source, images: Source | Iterable[Source], out: Source, **options: Any
 ) -> EmbedReport:
     """Write NumPy's .npz of `embeddings` and `images`, or its .npy of the first."""
     import numpy as np
 
-    if not out.endswith((".npz", ".npy")):
+    if not (out := os.fspath(out)).endswith((".npz", ".npy")):
         raise UsageError(f"{out} must end in .npz, or in .npy for the embeddings without names.")
     file, stream = locate_new(out), io.BytesIO()
     names, vectors = load(model, **options).embed(_listed(images))

@@ -93,7 +93,7 @@ def predict(
     from fsl.cli.terminal import show, terminal
     from fsl.predicting import sorting
     from fsl.predicting.reading import find_images
-    from fsl.storage import locate_new
+    from fsl.storage import locate, locate_new
 
     if not (images or save_support):
         raise UsageError("Give images to classify, or --save-support FILE.")
@@ -102,7 +102,11 @@ def predict(
     if sort_into:
         sorting.check_apart(sort_into := sort_into.expanduser(), support)
     picture, notes = locate_new(sheet) if sheet else None, list[str]()
+    if save_support and picture == locate(save_support):
+        raise UsageError("Give --sheet and --save-support different files.")
     found, predictions = find_images(images or [], notes), []
+    if sort_into:
+        found = sorting.not_yet_sorted(sort_into, found, notes)
     with terminal() as listener:
         listener.note_all(notes)
         predictor = api.load(

@@ -141,12 +141,12 @@ def of_tune(report: TuneReport) -> str:
 
 def of_predictions(predictions: list[Prediction]) -> str:
     def cells(each: Prediction) -> list[str]:
-        familiarity, others = each.familiarity, each.top[1:]
+        familiarity, others = each.familiarity, each.top[bool(each.label) :]
         mark = "  unfamiliar" * (familiarity is not None and familiarity < _UNFAMILIAR)
         return [
             each.image,
             each.label or NONE_OF_THESE,
-            f"{each.probability:.1%}",
+            f"{each.probability:.1%}" if each.label else "",
             "" if familiarity is None else f"{familiarity:.0%}{mark}",
             ", ".join(f"{other.label} ({other.probability:.1%})" for other in others),
         ]
@@ -175,7 +175,7 @@ def of_checks(reports: list[CheckReport]) -> str:
     best = reports[0]
     facts = {"Support": f"{best.examples:,} examples of {len(best.classes):,} classes"}
     if best.copies:
-        facts["Support"] += f", and {best.copies:,} copies, which count for nothing"
+        facts["Copies"] = f"these count for nothing: {some(best.copies)}"
     facts["Accuracy"] = "cannot tell from one example a class. Add a second, or better five"
     if best.accuracy is not None:
         facts["Accuracy"] = f"{_expected(best)} on held-out examples, with the head {best.head}"
@@ -197,7 +197,10 @@ def of_checks(reports: list[CheckReport]) -> str:
 
 
 def _expected(report: CheckReport) -> str:
-    return "" if report.accuracy is None else f"{report.accuracy:.1%} ± {report.ci95:.1%}"
+    if report.accuracy is None or report.ci95 is None:
+        return ""
+    low, high = max(0, report.accuracy - report.ci95), min(1, report.accuracy + report.ci95)
+    return f"{report.accuracy:.1%} ({low:.0%} to {high:.0%})"
 
 
 def _class_and_size(each: CheckedClass) -> str:

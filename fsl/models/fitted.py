@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fsl.errors import UsageError, suggest
-from fsl.models.whitening import Scatter, WhitenedCosines
+from fsl.models.whitening import Scatter, WhitenedCosines, sample_of, spare_rows
 
 FittedName = Literal["whitened", "cosine"]
 HeadName = Literal["whitened", "cosine", "own"]
@@ -17,8 +17,7 @@ _RIDGES = {"whitened": (0.3, 0.03, 0.1, 1, 3, 10, 100), "cosine": (math.inf,)}
 _SCALES = torch.logspace(0.3, 2.7, 49)
 # The prior, which decides alone if no example can be left out. A cost is in nats.
 _USUAL_RIDGE, _USUAL_SCALE, _COST_OF_A_LATER_READING = 0.3, 24.0, 2.0
-# More would not change a choice, and with these its cost is linear in the classes.
-_MOST_HELD_OUT, _MOST_RIVALS = 1000, 32
+_MOST_RIVALS, _DOUBT = 32, 0.5
 _COSINES_AT_ONCE = 4_000_000
 
 
@@ -43,8 +42,7 @@ class Fit(NamedTuple):
 
 def fit_head(name: FittedName, readings: Sequence[Tensor], labels: Tensor) -> Fit:
     """A reading is the examples as [S, D] vectors of length 1. The first is the usual one."""
-    rows, ridges, candidates = spare_rows(labels), _RIDGES[name], []
-    rows = rows[:: max(1, math.ceil(len(rows) / _MOST_HELD_OUT))]
+    rows, ridges, candidates = sample_of(spare_rows(labels)), _RIDGES[name], []
     if not len(rows):
         return Fit(0, Scatter(readings[0], labels), ridges[0], _USUAL_SCALE, readings[0][:0, 0])
     for reading, vectors in enumerate(readings if name == "whitened" else readings[:1]):
@@ -61,10 +59,6 @@ def head_named(name: str | None) -> HeadName | None:
     if name is not None and name not in get_args(HeadName):
         raise UsageError(f"There is no head {name}. {suggest(name, get_args(HeadName))}")
     return cast(HeadName | None, name)
-
-
-def spare_rows(labels: Tensor) -> Tensor:
-    return (labels.bincount()[labels] > 1).nonzero()[:, 0]
 
 
 def _best_scale(cosines: Tensor, labels: Tensor) -> tuple[float, float]:
@@ -92,7 +86,9 @@ class Familiarity(nn.Module):
             shares = torch.arange(1, count + 1, device=members.device) / (count + 1)
             # The i-th lowest of n has i / (n + 1) of all members below it, on average.
             ranks = (shares * (len(members) + 1) - 1) / (len(members) - 1)
-            inner, spread = members.quantile(ranks.clamp(0, 1)), members.std()
+            # A handful of members may lie close together by chance.
+            spread = members.std() + _DOUBT / len(members)
+            inner = members.quantile(ranks.clamp(0, 1))
             knots = torch.cat([inner[:1] - spread, inner, inner[-1:] + spread])
         self.register_buffer("knots", knots)
 

@@ -6,6 +6,9 @@ within-class covariance normalisation (Hatch, Kajarekar and Stolcke 2006). Leavi
 changes RᵀR by rank one, so all the held-out cosines are in closed form.
 """
 
+import math
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,7 +17,9 @@ from fsl.models.methods.base import means_by_class
 
 # The means damp what all classes share. With one example a class there is nothing else to go by.
 _WEIGHT_OF_A_MEAN, _MOST_MEANS_AT_FULL_WEIGHT = 0.1, 16
-_TINY = 1e-12
+# More would not change an estimate, and with these its cost is linear in the classes.
+_MOST_HELD_OUT = 1000
+_LEAST_COSINE, _TINY = 0.2, 1e-12
 
 
 class WhitenedCosines(nn.Module):
@@ -33,6 +38,31 @@ class WhitenedCosines(nn.Module):
         return vectors @ self.directions.T * squared_length.clamp(min=_TINY).rsqrt()
 
 
+class _LeftOut(NamedTuple):
+    """Examples, whitened. By Sherman and Morrison, without one u·v is u·v + boost (u·r)(v·r)."""
+
+    examples: Tensor
+    residuals: Tensor
+    others: Tensor
+    """The mean of the rest of each one's class."""
+    boost: Tensor
+
+    def with_means(self, means: Tensor) -> Tensor:
+        products, along = self.examples @ means.T, self.residuals @ means.T
+        return self._cosines(products, means.square().sum(1), along)
+
+    def with_own_mean(self) -> Tensor:
+        return self._cosines(
+            *(_dot(v, self.others) for v in (self.examples, self.others, self.residuals))
+        )
+
+    def _cosines(self, products: Tensor, squares: Tensor, along: Tensor) -> Tensor:
+        own = _dot(self.examples, self.residuals)
+        own_squares = _dot(self.examples, self.examples) + self.boost * own.square()
+        both = own_squares * (squares + self.boost * along.square())
+        return (products + self.boost * own * along) * both.clamp(min=_TINY**2).rsqrt()
+
+
 class Scatter:
     """Of [S, D] vectors of length 1. λ is a `ridge` times their variance."""
 
@@ -43,47 +73,59 @@ class Scatter:
         residuals = vectors - means[labels]
         self._energies, self._axes = _principal_axes(torch.cat([residuals, weight**0.5 * means]))
         self._means = means @ self._axes.T
-        within = float(residuals.square().sum()) / max(1, len(labels) - len(means))
-        true_square = float((means.square().sum(1) - within / self._sizes).mean())
-        self._noise = within / max(true_square, 0.1 * within, _TINY)
         self._variance = max(float(vectors.var(0, correction=0).sum()), 1e-6)
+        self._sample = sample_of(spare_rows(labels))
 
     def cosines(self, ridge: float) -> WhitenedCosines:
-        gains, means = self._whitened(ridge)
-        directions = functional.normalize(means) * self._evening(self._sizes)[:, None]
+        gains = self._gains(ridge)
+        directions = functional.normalize(self._means * gains)
+        directions *= self._evening(self._noise(ridge), self._sizes)[:, None]
         removed = (1 - gains.square()).sqrt()[:, None] * self._axes
         return WhitenedCosines(directions * gains @ self._axes, removed)
 
     def held_out(self, ridge: float, rows: Tensor) -> Tensor:
         """[rows, classes], each without itself in its class's mean or in R. None may be alone."""
-        gains, means = self._whitened(ridge)
-        labels = self._labels[rows]
+        left_out, means = self._left_out(ridge, rows), self._means * self._gains(ridge)
+        labels, noise = self._labels[rows, None], self._noise(ridge)
+        every = left_out.with_means(means) * self._evening(noise, self._sizes)
+        own = left_out.with_own_mean() * self._evening(noise, self._sizes[labels] - 1)
+        return every.scatter_(1, labels, own)
+
+    def _gains(self, ridge: float) -> Tensor:
+        """Along each axis."""
+        return (1 + self._energies / (ridge * self._variance)).rsqrt()
+
+    def _left_out(self, ridge: float, rows: Tensor) -> _LeftOut:
+        gains, labels = self._gains(ridge), self._labels[rows]
         sizes, examples = self._sizes[labels, None], self._vectors[rows] @ self._axes.T * gains
-        residuals = examples - means[labels]
-        others = means[labels] - residuals / (sizes - 1)
-        # Sherman and Morrison: u·v becomes u·v + boost (u·r)(v·r).
+        residuals = examples - self._means[labels] * gains
         share = sizes / (sizes - 1) / (ridge * self._variance)
         boost = share / (1 - share * _dot(residuals, residuals)).clamp(min=1e-6)
-        along = _dot(examples, residuals)
-        length = (_dot(examples, examples) + boost * along.square()).clamp(min=_TINY).sqrt()
+        return _LeftOut(examples, residuals, examples - residuals * sizes / (sizes - 1), boost)
 
-        def cosines(products: Tensor, squares: Tensor, theirs: Tensor) -> Tensor:
-            lengths = (squares + boost * theirs.square()).clamp(min=_TINY).sqrt()
-            return (products + boost * along * theirs) / (length * lengths)
+    def _noise(self, ridge: float) -> float:
+        """v: a new example's squared distance from its true mean, over that mean's squared length.
 
-        every = cosines(examples @ means.T, means.square().sum(1), residuals @ means.T)
-        own = cosines(_dot(examples, others), _dot(others, others), _dot(others, residuals))
-        every *= self._evening(self._sizes)
-        return every.scatter_(1, labels[:, None], own * self._evening(sizes - 1))
+        Its cosine with a mean of n others is about ((1 + v)(1 + v/n))^-½, which is solved for v.
+        """
+        if not len(rows := self._sample):
+            return 0.0
+        cosine = float(self._left_out(ridge, rows).with_own_mean().mean().clamp(_LEAST_COSINE, 1))
+        share = float((1 / (self._sizes[self._labels[rows]] - 1)).mean())
+        return (math.sqrt((1 - share) ** 2 + 4 * share / cosine**2) - 1 - share) / (2 * share)
 
-    def _whitened(self, ridge: float) -> tuple[Tensor, Tensor]:
-        """The gain along each axis, and the means after it."""
-        gains = (1 + self._energies / (ridge * self._variance)).rsqrt()
-        return gains, self._means * gains
-
-    def _evening(self, sizes: Tensor) -> Tensor:
+    def _evening(self, noise: float, sizes: Tensor) -> Tensor:
         """A mean of few examples is lengthened by their noise, and would lose to one of many."""
-        return ((1 + self._noise / sizes) / (1 + self._noise / self._sizes.max())).sqrt()
+        return ((1 + noise / sizes) / (1 + noise / self._sizes.max())).sqrt()
+
+
+def spare_rows(labels: Tensor) -> Tensor:
+    """Of the examples that are not alone in their class."""
+    return (labels.bincount()[labels] > 1).nonzero()[:, 0]
+
+
+def sample_of(rows: Tensor) -> Tensor:
+    return rows[:: max(1, math.ceil(len(rows) / _MOST_HELD_OUT))]
 
 
 def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:

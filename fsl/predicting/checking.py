@@ -32,11 +32,9 @@ def check_support(predictor: Predictor, model: str, is_timed: bool) -> CheckRepo
     (wrong,) = np.nonzero(is_held_out & (answers != labels))
 
     def suspect(place: int) -> Suspect:
-        label, sha256 = example = classifier.examples[place]
-        source = predictor.sources.get(example)
         return Suspect(
-            image=source.name if source else f"sha256:{sha256}",
-            label=label,
+            image=predictor.name_of(classifier.examples[place]),
+            label=classes[labels[place]],
             suggested=classes[answers[place]],
             probability=np.exp(chances[1, place]),
         )
@@ -47,7 +45,7 @@ def check_support(predictor: Predictor, model: str, is_timed: bool) -> CheckRepo
         accuracy=accuracy,
         ci95=ci95,
         examples=len(labels),
-        copies=len(predictor.support.copies),
+        copies=predictor.copies,
         images_per_second=_images_per_second(predictor) if is_timed else None,
         classes=_by_class(classes, labels, answers),
         confusions=mistakes.confusions(truths, predictions, classes),

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from fsl.models.embedder import Embedder
-from fsl.models.fitted import Familiarity, HeadName, fit_head, spare_rows
+from fsl.models.fitted import Familiarity, HeadName, fit_head
 from fsl.models.precision import full_precision
+from fsl.models.whitening import spare_rows
 from fsl.predicting.own_head import Head, adapt_head
 from fsl.predicting.support import Support
 
@@ -45,6 +46,10 @@ class Classifier(nn.Module):
     @property
     def can_hold_out(self) -> bool:
         return len(self.labels) > len(self.classes)
+
+    def lone_classes(self) -> list[str]:
+        sizes = zip(self.classes, self.labels.bincount().tolist(), strict=True)
+        return [name for name, size in sizes if size == 1]
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """[Q, classes] and [Q]."""

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch import Tensor
 
 from fsl.data.depth import Ranges
 from fsl.data.images import Preprocessing, refuse_unreadable
-from fsl.data.sources.folders import read_folders
 from fsl.errors import UsageError, some
 from fsl.hardware import Hardware, Precision, gpu_problem
 from fsl.home import home
@@ -26,11 +24,18 @@ from fsl.models.saving import load_model, read_card
 from fsl.predicting.cache import FILE, Cache
 from fsl.predicting.classifier import Classifier
 from fsl.predicting.embedding import Embedded, Embedding
-from fsl.predicting.reading import AnyImage, Named, copies_among, find_images, ranges_in
+from fsl.predicting.reading import (
+    AnyImage,
+    Named,
+    copies_among,
+    find_images,
+    ranges_in,
+    read_class_folders,
+)
 from fsl.predicting.support import Example, Support
 from fsl.records import digest
 from fsl.reports import Candidate, Prediction
-from fsl.storage import DiskLocation, Location, locate, locate_new, locate_output
+from fsl.storage import Location, locate, locate_new, locate_output
 
 
 class Predictor:
@@ -60,6 +65,7 @@ class Predictor:
 
     def _start(self, support: Support) -> None:
         self.support, self.sources = support, dict[Example, Named]()
+        self._repeats: list[str] = []
         self._classifier: Classifier | None = None
 
     @property
@@ -85,22 +91,23 @@ class Predictor:
 
     def add_support(self, *sources: str | os.PathLike[str]) -> Self:
         """Folders of class folders, or files from `save_support`."""
-        labels, images, notes = list[str](), list[Named](), list[str]()
+        folders = [each for each in sources if os.path.isdir(os.path.expanduser(each))]
+        # On a copy, which a failure leaves behind.
+        other, notes = copy.copy(self), list[str]()
+        other.support, other.sources = self.support.copy(), dict(self.sources)
         # Saved ones first, as they say how the others are to be read.
-        for source in sources:
-            place = locate(source)
-            if not (isinstance(place, DiskLocation) and place.path.is_dir()):
-                self._add_saved(Support.load(place), place)
-                continue
-            for picture in read_folders(place.path, notes):
-                labels.append(picture.label)
-                images.append(Named(str(Path(source, picture.file)), place.path / picture.file))
-        self._listener.note_all(notes)
-        return self.add_named(labels, images) if images else self
+        for file in (locate(each) for each in sources if each not in folders):
+            other._add_saved(Support.load(file), file)
+        if folders:
+            labels, images = read_class_folders(folders, other.classes, notes)
+            self._listener.note_all(notes)
+            other.add_named(labels, images)
+        vars(self).update(vars(other))
+        return self
 
     def _add_saved(self, saved: Support, file: Location) -> None:
-        is_first = not self.support.rows
-        if saved.model != self.support.model and self.model.dimensions.is_untrained and is_first:
+        is_other, is_first = saved.model != self.support.model, not self.support.rows
+        if is_other and is_first and self.model.dimensions.is_untrained:
             earlier = pretrained_model(self.model.settings.backbone, locate(home()), format1=True)
             if saved.model == _model_hash(earlier):
                 self._listener.note(f"{file} was made from centre squares, so those are seen.")
@@ -108,8 +115,10 @@ class Predictor:
         ranges = saved.ranges | self.support.ranges
         if saved.model != self.support.model or not saved.ranges.items() <= ranges.items():
             raise UsageError(
-                f"{file} was saved with another model, or with its images read in another way than "
-                "the examples before it. Give it first, or give its images again."
+                f"{file} was saved with another model. Give that, or the images again."
+                if is_first
+                else f"{file} was saved with another model, or with its images read in another way "
+                "than the examples before it. Give it first, or give its images again."
             )
         if saved.format_version == 1 and not self._head:
             self._listener.note(f"{file} is of format 1, so it keeps the model's own head.")
@@ -119,21 +128,35 @@ class Predictor:
     def add_named(self, labels: Sequence[str], images: Sequence[Named]) -> Self:
         ranges = ranges_in(images) | self.support.ranges
         preprocessing, added = self._preprocessing(ranges), dict[Example, Tensor]()
-        sources, signatures = dict[Example, Named](), list[np.ndarray]()
+        sources, signatures, repeats = dict[Example, Named](), list[np.ndarray](), list[str]()
         for block, rows in self._embedded(images, preprocessing, "embedding the support"):
             for each, row in zip(block, rows, strict=True):
                 if (example := (labels[each.position], each.sha256)) not in added:
                     added[example], sources[example] = row, images[each.position]
                     signatures.append(each.signature.copy())
+                elif sources[example].source != images[each.position].source:
+                    repeats.append(images[each.position].name)
         examples, copies = list(added), set[Example]()
         if examples:
             self._listener.activity("looking for copies")
             own_labels, table = [label for label, _ in examples], np.stack(signatures)
             for group in copies_among([*sources.values()], own_labels, table, preprocessing.ranges):
-                copies.update(sorted(examples[place] for place in group)[1:])
+                copies.update(examples[place] for place in group[1:])
+        if lost := sorted(set(labels) - {label for label, _ in examples}):
+            self._listener.note(f"No image of {some(lost)} could be read.")
         self.sources |= sources
+        self._repeats = [*self._repeats, *repeats]
         self._extend(added, copies, ranges)
         return self
+
+    def name_of(self, example: Example) -> str:
+        """A saved support has no names."""
+        return self.sources[example].name if example in self.sources else f"sha256:{example[1]}"
+
+    @property
+    def copies(self) -> list[str]:
+        """The images that repeat another of their class."""
+        return sorted([*self._repeats, *map(self.name_of, self.support.copies)])
 
     def _extend(self, rows: dict[Example, Tensor], copies: set[Example], ranges: Ranges) -> None:
         self.support.rows |= rows
@@ -163,6 +186,9 @@ class Predictor:
                 raise UsageError(
                     f"The support needs two classes or more, and has {some(classes) or 'none'}."
                 )
+            if disputed := self.support.in_several_classes():
+                listed = [f"{self.name_of(first)} is also {other}" for first, other in disputed]
+                self._listener.note(f"{len(listed)} image(s) are in two classes: {some(listed)}.")
             self._listener.activity("fitting the head")
             with torch.no_grad(), self.hardware.autocast():
                 self._classifier = Classifier(self.embedder, self.support, self._head)
@@ -201,6 +227,8 @@ class Predictor:
             raise UsageError(
                 "With one photograph a class, nothing shows how familiar a member looks. Add more."
             )
+        if min_familiarity and (lone := classifier.lone_classes()):
+            self._listener.note(f"With one example, more members are turned away: {some(lone)}.")
         for block, logits, familiarities in self._scored(images):
             best = logits.softmax(-1).topk(min(top, classifier.shortlist or logits.shape[1]))
             columns = (column.tolist() for column in (*best, familiarities))
@@ -234,7 +262,9 @@ class Predictor:
             names += [found[each.position].name for each in block]
             with torch.no_grad():
                 blocks.append(self.embedder.vectors(rows.to(self.hardware.device)).cpu())
-        return names, torch.cat(blocks) if blocks else torch.empty(0, 0)
+        if not names:
+            raise UsageError("There is no image to embed.")
+        return names, torch.cat(blocks)
 
     def _find(self, images: AnyImage | Iterable[AnyImage]) -> list[Named]:
         notes: list[str] = []

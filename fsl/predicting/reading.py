@@ -12,12 +12,14 @@ from PIL import ExifTags, Image
 from fsl.data.decoding import decode, extent_of
 from fsl.data.depth import Ranges, ranges_of
 from fsl.data.likeness import Pairs, Signatures, copy_groups, is_same_photograph
+from fsl.data.sources.folders import label_support, read_folders
 from fsl.data.sources.walking import image_folders
-from fsl.errors import UsageError
+from fsl.errors import UsageError, some
 
 AnyImage = str | os.PathLike[str] | bytes | Image.Image
 """A file, a folder of them, a file's bytes, or a picture."""
 
+_KINDS = (str, os.PathLike, bytes, Image.Image)
 _COMPARED_SIDE = 256
 
 
@@ -31,10 +33,16 @@ class Named(NamedTuple):
 
 def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list[Named]:
     """What has no file is named by its place in the list."""
-    if isinstance(images, str | os.PathLike | bytes | Image.Image):
-        images = [images]
+    # An open file is an iterable of bytes too: of its lines.
+    is_one = isinstance(images, (*_KINDS, io.IOBase))
     found = []
-    for position, image in enumerate(images):
+    for position, image in enumerate(
+        images if isinstance(images, Iterable) and not is_one else [images]
+    ):
+        if not isinstance(image, _KINDS):
+            raise UsageError(
+                f"An image is a path, a file's bytes or a Pillow image, and not {type(image)}."
+            )
         if isinstance(image, Image.Image):
             stream = io.BytesIO()
             # A TIFF holds every mode, but no colour that is marked as transparent.
@@ -57,10 +65,29 @@ def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list
     return found
 
 
+def read_class_folders(
+    folders: Sequence[str | os.PathLike[str]], known: Iterable[str], notes: list[str]
+) -> tuple[list[str], list[Named]]:
+    """The labels and images of several, whose classes join each other's and the known ones."""
+    roots = {folder: Path(folder).expanduser().resolve() for folder in folders}
+    classes, labels, images = set(known), list[str](), list[Named]()
+    # The fullest shows best which folders name a class, and which only wrap them.
+    for folder in sorted(roots, key=lambda each: -len(label_support(roots[each], ()))):
+        pictures = list(read_folders(roots[folder], notes, label_support(roots[folder], classes)))
+        labels += [picture.label for picture in pictures]
+        images += [Named(str(Path(folder, p.file)), roots[folder] / p.file) for p in pictures]
+        if classes and (new := sorted(set(labels) - classes)):
+            notes.append(f"{folder} adds {len(new)} class(es): {some(new)}.")
+        classes.update(labels)
+    if inner := sorted(name for name in set(labels) if name.rpartition("/")[0] in classes):
+        notes.append(f"Folders within a class's own are further classes: {some(inner)}.")
+    return labels, images
+
+
 def copies_among(
     images: Sequence[Named], labels: Sequence[str], signatures: Signatures, ranges: Ranges
 ) -> list[list[int]]:
-    """The places of each photograph that one class has more than once."""
+    """The places of each photograph that one class has more than once, the largest file first."""
 
     def picture(place: int) -> Image.Image:
         return decode(images[place].read(), _COMPARED_SIDE).picture(ranges)
@@ -70,7 +97,10 @@ def copies_among(
             is_one_class = labels[first] == labels[second]
             yield is_one_class and is_same_photograph(picture(first), picture(second))
 
-    return copy_groups(signatures, are_same)
+    def order(place: int) -> tuple[int, bytes]:
+        return -len(content := images[place].read()), content
+
+    return [sorted(group, key=order) for group in copy_groups(signatures, are_same)]
 
 
 def ranges_in(images: Sequence[Named]) -> Ranges:

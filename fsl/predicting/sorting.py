@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fsl.errors import UsageError
 from fsl.listener import Listener
+from fsl.predicting.reading import Named
 from fsl.reports import NONE_OF_THESE, Prediction
 
 _MOST_BYTES_IN_A_NAME = 200
@@ -18,6 +19,18 @@ def check_apart(root: Path, supports: Sequence[str]) -> None:
     for support in supports:
         if root.resolve().is_relative_to(Path(support).expanduser().resolve()):
             raise UsageError(f"{root} is in the support. Sort into another folder, and look first.")
+
+
+def not_yet_sorted(root: Path, images: list[Named], notes: list[str]) -> list[Named]:
+    """`root` may lie among the images, with the copies of an earlier command in it."""
+    top = root.resolve()
+
+    def is_copy(image: Named) -> bool:
+        return top in Path(image.name).expanduser().parent.resolve().parents
+
+    if len(kept := [image for image in images if not is_copy(image)]) < len(images):
+        notes.append(f"Passed over {len(images) - len(kept)} image(s) in the folders of {root}.")
+    return kept
 
 
 def sort_into(root: Path, predictions: Sequence[Prediction], listener: Listener) -> None:

@@ -1,6 +1,6 @@
 """The embedded examples of each class. Saved, they are one safetensors file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import safetensors.torch
 import torch
@@ -40,6 +40,18 @@ class Support:
     def classes(self) -> list[str]:
         return sorted({name for name, _ in self.rows})
 
+    def copy(self) -> "Support":
+        return replace(self, rows=dict(self.rows), copies=set(self.copies))
+
+    def in_several_classes(self) -> list[tuple[Example, str]]:
+        """Each example whose image an earlier class has too, with that class."""
+        firsts: dict[str, str] = {}
+        return [
+            ((name, sha256), firsts[sha256])
+            for name, sha256 in sorted(self.rows)
+            if firsts.setdefault(sha256, name) != name
+        ]
+
     def tensors(self, examples: list[Example]) -> tuple[Tensor, Tensor]:
         """Their rows and labels."""
         numbers = {name: number for number, name in enumerate(self.classes)}
@@ -57,7 +69,7 @@ class Support:
             if not is_covered:
                 raise UsageError(
                     f"{file} exists, and holds something that would be lost. To add to a saved "
-                    "support, give it as --support too. Otherwise choose another name."
+                    "support, give it as --support too. To correct one, choose another name."
                 )
         examples, copies = sorted(self.rows), sorted(self.copies)
         card = _Card(model=self.model, examples=examples, ranges=self.ranges, copies=copies)

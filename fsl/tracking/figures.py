@@ -74,7 +74,7 @@ def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preproces
     """A PNG, by class and then from sure to unsure. Of very many, it shows an even sample."""
     ordered = sorted(predictions, key=lambda p: (p.label is None, p.label, -p.probability))
     tiles = [
-        _Captioned(p.image, f"{p.probability:.0%} {(p.label or '(none)')[-12:]}", not p.label)
+        _Captioned(p.image, f"{p.probability:.0%} {_end(p.label or '(none)', 12)}", not p.label)
         for p in ordered[:: math.ceil(len(ordered) / _MOST_PREDICTIONS)]
     ]
     return _contact_sheet(tiles, preprocessing)
@@ -83,7 +83,9 @@ def draw_predictions(predictions: Sequence[Prediction], preprocessing: Preproces
 def draw_suspects(suspects: Sequence[Suspect], preprocessing: Preprocessing) -> bytes:
     """A PNG, the most suspect first."""
     tiles = [
-        _Captioned(s.image, f"in {s.label[-13:]}\nlike {s.suggested[-11:]}", is_flagged=False)
+        _Captioned(
+            s.image, f"in {_end(s.label, 13)}\nlike {_end(s.suggested, 11)}", is_flagged=False
+        )
         for s in suspects[:_MOST_PREDICTIONS]
     ]
     return _contact_sheet(tiles, preprocessing)
@@ -105,10 +107,19 @@ def _contact_sheet(tiles: list[_Captioned], preprocessing: Preprocessing) -> byt
         x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
         file = Path(each.image).expanduser()
         mosaic.paste(Image.fromarray(to_pixels(file.read_bytes(), _TILE, preprocessing)), (x, y))
-        caption, colour = f"{each.caption}\n{file.name[-16:]}", _WRONG if each.is_flagged else "k"
+        caption, colour = (
+            f"{each.caption}\n{_end(file.name, 16)}",
+            _WRONG if each.is_flagged else "k",
+        )
         axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)
     axes.imshow(mosaic)
     return _png(figure)
+
+
+def _end(name: str, length: int) -> str:
+    """A file's name need not be UTF-8, and matplotlib draws nothing else."""
+    name = name.encode(errors="replace").decode()
+    return name if len(name) <= length else f"…{name[1 - length :]}"
 
 
 def _heated(tile: Tile) -> Image.Image:

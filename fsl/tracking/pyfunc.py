@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas
+from mlflow.exceptions import MlflowException
 
 from fsl.errors import UsageError
 from fsl.predicting.predictor import Predictor
@@ -21,6 +22,13 @@ class _Table:
             self._predictor.add_support(f"{folder}/{SUPPORT}").classifier()
 
     def predict(self, table: Any, params: dict[str, Any] | None = None) -> Any:
+        try:
+            return self._answer(table, params or {})
+        except UsageError as error:
+            # Of any other error, a server tells its client nothing.
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+    def _answer(self, table: Any, params: dict[str, Any]) -> Any:
         labels = table["label"].fillna("") if "label" in table else pandas.Series("", table.index)
         # Never paths, by which a served model's clients could read the server's files.
         if not all(isinstance(image, bytes | bytearray) for image in table["image"]):
@@ -29,7 +37,7 @@ class _Table:
         is_query = (labels == "").to_numpy()
         support = [row for row, query in zip(rows, is_query, strict=True) if not query]
         queries = [row for row, query in zip(rows, is_query, strict=True) if query]
-        predictor, params = self._predictor, params or {}
+        predictor = self._predictor
         if not predictor.support.rows:
             # One of its own, as a server answers requests in several threads.
             predictor = predictor.without_support().add_named(list(labels[~is_query]), support)

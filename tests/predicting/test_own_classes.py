@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,12 +72,52 @@ def test_copies_of_a_photograph_do_not_vouch_for_it(fsl, tiny_model, tmp_path):
     api.load(tiny_model, tmp_path / "support").save_support(tmp_path / "saved")
     for source in ("support", "saved"):
         (report,) = api.check(tiny_model, tmp_path / source)
-        assert (report.accuracy, report.examples, report.copies) == (None, 4, 8)
+        assert (report.accuracy, report.examples, len(report.copies)) == (None, 4, 8)
+    shutil.copy(folder / "a.png", folder / "same.png")
+    copies = api.check(tiny_model, tmp_path / "support")[0].copies
+    assert [Path(name).name for name in copies[-3:]] == ["b.jpg", "c.jpg", "same.png"]
     assert "cannot tell" in fsl("check", tiny_model, "--support", tmp_path / "support")[1]
     predictor = api.load(tiny_model, tmp_path / "support")
     assert predictor.predict(picture)[0].familiarity is None
     with pytest.raises(UsageError, match="one photograph a class"):
         predictor.predict(picture, min_familiarity=0.05)
+
+
+@pytest.mark.parametrize(
+    "added", [["sea/crab", "sea/eel"], ["pizza/phone"], ["pizza", "pizza/phone"], ["all/pizza"]]
+)
+def test_a_further_folder_joins_the_classes_that_are_there(tiny_model, tmp_path, added):
+    classes = ["pizza", "sea/crab", "sea/eel"]
+    write_folders(tmp_path / "first", classes)
+    write_folders(tmp_path / "more", added)
+    predictor = api.load(tiny_model, [tmp_path / "more", tmp_path / "first"])
+    assert predictor.classes == classes and len(predictor.support.rows) == 9 + 3 * len(added)
+
+
+def test_new_inner_and_disputed_classes_are_named(tiny_model, support, tmp_path):
+    save(support / "class000/2024/a.png")
+    shutil.copytree(support / "class001", tmp_path / "more/twin")
+    api.check(tiny_model, [support, tmp_path / "more"], listener=(notes := Notes()))
+    assert "adds 1 class(es): twin" in notes.text and "classes: class000/2024" in notes.text
+    assert "8 image(s) are in two classes" in notes.text and "is also class001" in notes.text
+
+
+def test_a_call_that_fails_changes_nothing(tiny_model, support, tmp_path):
+    api.load(tiny_model, support).save_support(tmp_path / "saved")
+    predictor = api.load(tiny_model)
+    with pytest.raises(UsageError, match="not in class folders"):
+        predictor.add_support(tmp_path / "saved", tmp_path / "strangers")
+    for wrong in (np.zeros((9, 9, 3)), io.BytesIO(b"a\nb"), 3):
+        with pytest.raises(UsageError, match="An image is"):
+            predictor.add("new", wrong)
+    assert predictor.classes == []
+
+
+def test_a_sheet_shows_a_name_that_is_not_utf8(fsl, tiny_model, support, tmp_path):
+    file, sheet = save(tmp_path / os.fsdecode(b"caf\xe9.png")), tmp_path / "sheet.png"
+    command = ["predict", tiny_model, "--support", support, file, "--sheet", sheet]
+    assert fsl(*command, "--save-support", sheet)[0] == 2
+    assert fsl(*command)[0] == 0 and Image.open(sheet).height > 96
 
 
 def test_labels_that_mean_nothing_are_at_chance(tiny_model, tmp_path):
@@ -172,6 +214,12 @@ def test_sorting_copies_and_never_overwrites(fsl, tiny_model, support, tmp_path)
         ]
     status, _, err = fsl("predict", tiny_model, "--support", support, new, "--sort-into", support)
     assert status == 2 and "in the support" in err
+
+
+def test_sorting_does_not_read_its_own_copies(fsl, tiny_model, support, tmp_path):
+    new = tmp_path / "new"
+    command = ["predict", tiny_model, "--support", support, new, "--sort-into", new / "sorted"]
+    assert [len(json.loads(fsl(*command, "--json")[1])) for _ in range(2)] == [10, 10]
 
 
 def test_no_name_leaves_the_folder(tmp_path):

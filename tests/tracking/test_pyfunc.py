@@ -69,6 +69,9 @@ def test_a_served_model_has_its_support_and_answers_as_predict_does(
     }
     with serving(report["registered"], client.tracking_uri, tmp_path) as address:
         found = requests.post(f"{address}/invocations", json=request).json()["predictions"]
+        request["dataframe_records"][3]["image"] = "AAAA"
+        refusal = requests.post(f"{address}/invocations", json=request)
+    assert refusal.status_code == 400 and "row 3" in refusal.text
     expected = api.load(out, support, head="whitened").predict(files, min_familiarity=0.01)
     assert {each.label is None for each in expected} == {True, False}
     for row, each in zip(found, expected, strict=True):

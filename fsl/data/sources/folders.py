@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -48,11 +48,9 @@ def label_folders(
 
 
 def read_folders(
-    root: Path, notes: list[str], labels: dict[PurePosixPath, Label] | None = None
+    root: Path, notes: list[str], labels: dict[PurePosixPath, Label]
 ) -> Iterator[Picture]:
     """A folder is listed twice, so that only one's names are in memory."""
-    if labels is None:
-        labels = label_folders((folder for folder, _ in image_folders(root, [])), infer=False)
     if not labels:
         raise UsageError(f"{root} holds no images. Give a folder that holds a folder per class.")
     if not any(label.name for label in labels.values()):
@@ -66,6 +64,16 @@ def read_folders(
             loose += files
     if loose:
         notes.append(f"Passed over {len(loose)} image(s) outside the classes: {some(loose)}.")
+
+
+def label_support(root: Path, known: Collection[str]) -> dict[PurePosixPath, Label]:
+    """A path that begins with a known class is of that class, even if it looks like a wrapper."""
+    labels = label_folders((folder for folder, _ in image_folders(root, [])), infer=False)
+    for folder, label in labels.items():
+        if label.name not in known:
+            starts = (str(each) for each in (folder, *folder.parents) if str(each) in known)
+            labels[folder] = label._replace(name=next(starts, label.name))
+    return labels
 
 
 def _without_wrappers(paths: Paths) -> Paths:
