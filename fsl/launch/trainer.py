@@ -43,7 +43,12 @@ class Trainer:
                 self._fit(spec)
                 outcome.set_result(None)
             except BaseException as error:
-                cause = getattr(error, "controller_failure", None)
+                cause = getattr(error, "controller_failure", error)
+                if isinstance(cause, ray.exceptions.OutOfMemoryError):
+                    cause = FslError(
+                        "Ray ended the workers, as their machine ran out of memory. Close other "
+                        "programs, or lower batch or pool_gb. The same command resumes."
+                    )
                 outcome.set_exception(cause if isinstance(cause, FslError | OSError) else error)
 
         threading.Thread(target=fit, name="fsl-fit", daemon=True).start()
