@@ -88,11 +88,19 @@ def test_a_workers_error_reaches_the_user_and_fails_the_run(patterns_folder, tmp
     assert the_run().info.status == "FAILED"
 
 
-def test_a_machine_without_memory_is_named(patterns, monkeypatch):
-    monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
-    process = start("--data", patterns.root)
-    _, err = finish(process)
-    assert process.returncode == 1 and "ran out of memory" in err and "Traceback" not in err
+def test_a_machine_without_memory_is_named(monkeypatch):
+    import ray.train
+
+    from fsl.errors import FslError
+    from fsl.launch.trainer import Trainer
+
+    # As Ray raises it. Its own monitor, set off on purpose, ends other processes each time.
+    def fail(*_):
+        raise ray.train.ControllerError(ray.exceptions.OutOfMemoryError("4 worker(s) were killed"))
+
+    monkeypatch.setattr(Trainer, "_fit", fail)
+    with pytest.raises(FslError, match="ran out of memory"):
+        Trainer(None, None).fit(None).result()
 
 
 def test_a_search_is_interrupted_and_resumes_without_repeating_a_trial(glyphs):
