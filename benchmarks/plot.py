@@ -13,7 +13,8 @@ from benchmarks.common import RESULTS
 ROOT = RESULTS.parent.parent
 OURS, THEIRS = "#1668b3", "#c4571a"
 RECIPES = (
-    *("protonet", "forget-update", "update-only", "tcn", "gru", "lstm"),
+    "protonet",
+    *(f"{name}-frozen" for name in ("forget-update", "update-only", "tcn", "gru", "lstm")),
     *("matchingnet", "relationnet", "maml", "snail"),
 )
 
@@ -24,7 +25,8 @@ def report(name):
 
 def beside_published(axes):
     table = yaml.safe_load((ROOT / "jobs/tables/forget-update-mini.yaml").read_text())["published"]
-    published = [table[name.replace("protonet", "protonet-30-way")][0] for name in RECIPES]
+    table["protonet"] = table["protonet-30-way"]
+    published = [table[name.removesuffix("-frozen")][0] for name in RECIPES]
     tests = [report(name)["test"] for name in RECIPES]
     accuracies, intervals = ([100 * test[key] for test in tests] for key in ("accuracy", "ci95"))
     axes.errorbar(accuracies, RECIPES, xerr=intervals, fmt="o", color=OURS, label="fsl, pretrained")
