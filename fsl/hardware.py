@@ -11,6 +11,7 @@ from typing import Literal
 import torch
 
 from fsl.errors import UsageError, first_line
+from fsl.threads import THREAD_ENVIRONMENT
 
 Precision = Literal["auto", "bfloat16", "float32"]
 
@@ -21,10 +22,7 @@ WORKER_ENVIRONMENT = {
     # Ray trains outside the main thread, and in a thread's own arena glibc maps and unmaps large
     # blocks whatever it is told.
     "MALLOC_ARENA_MAX": "1",
-    # At the default, threads that wait for one without a core hold theirs for milliseconds, and
-    # training is many times slower on a machine that has other work. At 0, it is a tenth slower
-    # on one that has none.
-    "GOMP_SPINCOUNT": "300",
+    **THREAD_ENVIRONMENT,
 }
 
 

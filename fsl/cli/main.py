@@ -1,6 +1,7 @@
 """The `fsl` command. Imports are inside the commands, so that --help answers at once."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typer import Argument, Option
 from fsl.cli import predicting, runs
 from fsl.cli.options import Json, Model, SkipBad, Storage
 from fsl.errors import FslError, UsageError, is_disk_full
+from fsl.threads import THREAD_ENVIRONMENT
 
 app = typer.Typer(
     help="Train few-shot image classifiers, on a Ray cluster or on this machine.",
@@ -282,6 +284,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    os.environ.update(THREAD_ENVIRONMENT | os.environ)
     # `ray job stop` and schedulers send SIGTERM. It ends a run as Ctrl-C does.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
