@@ -74,7 +74,7 @@ class Scatter:
         self._energies, self._axes = _principal_axes(torch.cat([residuals, weight**0.5 * means]))
         self._means = means @ self._axes.T
         self._variance = max(float(vectors.var(0, correction=0).sum()), 1e-6)
-        self._sample = sample_of(spare_rows(labels))
+        self._sample, self._noises = sample_of(spare_rows(labels)), dict[float, float]()
 
     def cosines(self, ridge: float) -> WhitenedCosines:
         gains = self._gains(ridge)
@@ -104,6 +104,11 @@ class Scatter:
         return _LeftOut(examples, residuals, examples - residuals * sizes / (sizes - 1), boost)
 
     def _noise(self, ridge: float) -> float:
+        if ridge not in self._noises:
+            self._noises[ridge] = self._estimate_noise(ridge)
+        return self._noises[ridge]
+
+    def _estimate_noise(self, ridge: float) -> float:
         """v: a new example's squared distance from its true mean, over that mean's squared length.
 
         Its cosine with a mean of n others is about ((1 + v)(1 + v/n))^-½, which is solved for v.

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from fsl.data.decoding import decode, extent_of
 from fsl.data.depth import Ranges, ranges_of
 from fsl.data.likeness import Pairs, Signatures, copy_groups, is_same_photograph
-from fsl.data.sources.folders import label_support, read_folders
+from fsl.data.sources.folders import joined_to, label_support, read_folders
 from fsl.data.sources.walking import image_folders
 from fsl.errors import UsageError, some
 
@@ -70,10 +70,11 @@ def read_class_folders(
 ) -> tuple[list[str], list[Named]]:
     """The labels and images of several, whose classes join each other's and the known ones."""
     roots = {folder: Path(folder).expanduser().resolve() for folder in folders}
+    found = {folder: label_support(root) for folder, root in roots.items()}
     classes, labels, images = set(known), list[str](), list[Named]()
     # The fullest shows best which folders name a class, and which only wrap them.
-    for folder in sorted(roots, key=lambda each: -len(label_support(roots[each], ()))):
-        pictures = list(read_folders(roots[folder], notes, label_support(roots[folder], classes)))
+    for folder in sorted(roots, key=lambda each: -len(found[each])):
+        pictures = list(read_folders(roots[folder], notes, joined_to(classes, found[folder])))
         labels += [picture.label for picture in pictures]
         images += [Named(str(Path(folder, p.file)), roots[folder] / p.file) for p in pictures]
         if classes and (new := sorted(set(labels) - classes)):

@@ -66,14 +66,20 @@ def read_folders(
         notes.append(f"Passed over {len(loose)} image(s) outside the classes: {some(loose)}.")
 
 
-def label_support(root: Path, known: Collection[str]) -> dict[PurePosixPath, Label]:
+def label_support(root: Path) -> dict[PurePosixPath, Label]:
+    return label_folders((folder for folder, _ in image_folders(root, [])), infer=False)
+
+
+def joined_to(
+    known: Collection[str], labels: dict[PurePosixPath, Label]
+) -> dict[PurePosixPath, Label]:
     """A path that begins with a known class is of that class, even if it looks like a wrapper."""
-    labels = label_folders((folder for folder, _ in image_folders(root, [])), infer=False)
+    joined = dict(labels)
     for folder, label in labels.items():
         if label.name not in known:
             starts = (str(each) for each in (folder, *folder.parents) if str(each) in known)
-            labels[folder] = label._replace(name=next(starts, label.name))
-    return labels
+            joined[folder] = label._replace(name=next(starts, label.name))
+    return joined
 
 
 def _without_wrappers(paths: Paths) -> Paths:
