@@ -71,19 +71,17 @@ class TrainingStage(Optimisation, Stage):
         return self.replace(steps=max(1, round(self.steps * budget)), validations=validations)
 
     def fit_to_world_size(self, world_size: int, notes: list[str], format1: bool) -> Self:
-        """Raise the batch to a multiple of the workers, keeping the number of images seen."""
+        """Raise the batch to a multiple of the workers, keeping the product of steps and rate."""
         batch = math.ceil(self.batch / world_size) * world_size
         if (ratio := batch / self.batch) == 1:
             return self
-        steps, root = max(1, round(self.steps / ratio)), math.sqrt(ratio)
-        gain = ratio if self.optimizer == "sgd" else root
+        # Not by the ratio itself: with as many images in fewer steps, a run lost 1.5 points.
+        gain = fewer = math.sqrt(ratio)
+        if format1:
+            gain, fewer = ratio if self.optimizer == "sgd" else gain, ratio
+        steps = max(1, round(self.steps / fewer))
         changes = {"batch": batch, "steps": steps, "lr": self.lr * gain}
-        # Steps × rate × decay stays, so the weights decay by as much over the whole stage.
-        if self.optimizer != "sgd" and not format1:
-            changes |= {"weight_decay": self.weight_decay * root}
-            changes |= {"muon_decay": self.muon_decay * root} if self.optimizer == "muon" else {}
-        if self.head_lr:
-            changes |= {"head_lr": self.head_lr * root, "head_decay": self.head_decay * root}
+        changes |= {"head_lr": self.head_lr * gain} if self.head_lr else {}
         notes.append(
             f"Raised {self.name}.batch from {self.batch} to {batch} for {world_size} workers, "
             f"with {steps} steps at a rate of {changes['lr']:.3g}."

@@ -23,14 +23,19 @@ class Muon(torch.optim.SGD):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            for weight in group["params"] if group["orthogonal"] else ():
-                state = self.state[weight]
-                if "velocity" not in state:
-                    state["velocity"] = torch.zeros_like(weight)
-                velocity = state["velocity"].mul_(self._momentum).add_(weight.grad)
-                update = weight.grad.add(velocity, alpha=self._momentum).flatten(1)
-                weight.grad.copy_(orthogonalised(update.to(self._dtype)).view(weight.shape))
+        for group in (group for group in self.param_groups if group["orthogonal"]):
+            weights = group["params"]
+            for weight in weights:
+                if "velocity" not in self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(weight)
+            velocities = [self.state[weight]["velocity"] for weight in weights]
+            gradients = [weight.grad for weight in weights]
+            torch._foreach_mul_(velocities, self._momentum)
+            torch._foreach_add_(velocities, gradients)
+            torch._foreach_add_(gradients, velocities, alpha=self._momentum)
+            for gradient in gradients:
+                update = orthogonalised(gradient.flatten(1).to(self._dtype))
+                gradient.copy_(update.view(gradient.shape))
         return super().step(closure)
 
 
@@ -39,7 +44,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-7)
+    # Three kernels a round: on a GPU these products are so small that their number is their cost.
     for _ in range(_ROUNDS):
         gram = matrix @ matrix.T
-        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
+        matrix = matrix.addmm(
+            gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
+        )
     return matrix
