@@ -83,9 +83,11 @@ def main():
     parser.add_argument("--at-once", type=int, default=3)
     parser.add_argument("--budget", default="1")
     parser.add_argument("--no-test", action="store_true")
+    parser.add_argument("--also-on")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     options = [*given.assignments, "--budget", given.budget, *["--no-test"] * given.no_test]
+    options += ["--also-on", given.also_on] if given.also_on else []
     pieces = pieces_of(given.plan, given.data, given.work, options)
     chosen = {n: pieces[n] for pattern in given.only for n in fnmatch.filter(pieces, pattern)}
     if left := run(chosen, given.work, given.at_once, time.monotonic() + 60 * given.minutes):

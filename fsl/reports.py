@@ -1,6 +1,7 @@
 """What the commands return, and print with --json."""
 
 import csv
+import html
 import io
 import json
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,9 @@ from typing import Any
 from fsl.records import Settings
 
 NONE_OF_THESE = "(none of these)"
+
+_ONLY_FOR_PROGRAMS = {"run_id", "tracking_uri", "output", "variance", "against_variance", "stages"}
+_PAIRED, _ROWS_IN_A_NOTEBOOK = {"gain", "difference", "gain_over_untrained"}, 10
 
 
 def shown(value: Any) -> str:
@@ -29,6 +33,36 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(guarded, row) for row in rows)
     return text.getvalue()
+
+
+class Report(Settings):
+    def _repr_html_(self) -> str:
+        """Jupyter calls it by this name."""
+        return _as_html(self._cells())
+
+    def _cells(self) -> dict[str, Any]:
+        cells = {name: value for name, value in self if name not in _ONLY_FOR_PROGRAMS}
+        for name in _PAIRED & cells.keys():
+            cells[name] = cells[name] and cells[name].as_gain()
+        return cells
+
+
+def _as_html(value: Any) -> str:
+    if isinstance(value, Settings) and not isinstance(value, Score):
+        value = value._cells() if isinstance(value, Report) else dict(value)
+    if isinstance(value, dict):
+        cells = [(k, v) for k, v in value.items() if v is not None and v not in ([], {})]
+        rows = (f"<tr><th>{html.escape(k)}</th><td>{_as_html(v)}</td></tr>" for k, v in cells)
+        return f"<table>{''.join(rows)}</table>"
+    if isinstance(value, list) and value and isinstance(value[0], Settings):
+        names = [name for name, _ in value[0] if name not in _ONLY_FOR_PROGRAMS]
+        lines = [
+            names,
+            *([getattr(each, n) for n in names] for each in value[:_ROWS_IN_A_NOTEBOOK]),
+        ]
+        rows = ("".join(f"<td>{_as_html(cell)}</td>" for cell in line) for line in lines)
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+    return html.escape(str(value or "") if isinstance(value, Score | None) else shown(value))
 
 
 class Score(Settings):
@@ -115,7 +149,7 @@ class Suspect(Settings):
     """Of the suggested class."""
 
 
-class CheckReport(Settings):
+class CheckReport(Report):
     model: str
     head: str
     accuracy: float | None
@@ -156,7 +190,7 @@ class SplitReport(Settings):
     """The names of its first classes."""
 
 
-class PackReport(Settings):
+class PackReport(Report):
     dest: str
     fingerprint: str
     splits: dict[str, SplitReport]
@@ -175,7 +209,7 @@ class StageReport(Settings):
     reused: bool
 
 
-class TrainReport(Settings):
+class TrainReport(Report):
     name: str
     run_id: str
     tracking_uri: str
@@ -204,12 +238,16 @@ class TrainReport(Settings):
     stages: dict[str, StageReport]
 
 
-class EvaluateReport(Score):
+class EvaluateReport(Report, Score):
     run_id: str
     tracking_uri: str
     fingerprint: str
     split: str
     head: str
+    transductive: bool
+    """Whether the head reads all of an episode's queries together."""
+    unbalanced: Score | None
+    """If so, its score where the classes are not equally common among them."""
     way: int
     shot: int
     mirror: bool
@@ -225,8 +263,15 @@ class EvaluateReport(Score):
     confusions: list[Confusion]
     """The most frequent."""
 
+    def _cells(self) -> dict[str, Any]:
+        cells = {k: v for k, v in super()._cells().items() if not k.endswith("ci95")}
+        return cells | {"accuracy": str(self)}
 
-class EraseReport(Settings):
+    def __str__(self) -> str:
+        return super().__str__() + " (transductive)" * self.transductive
+
+
+class EraseReport(Report):
     name: str
     run_id: str
     tracking_uri: str
@@ -269,7 +314,7 @@ class BestReport(TrialReport):
     """A file for `fsl train`."""
 
 
-class TuneReport(Settings):
+class TuneReport(Report):
     name: str
     run_id: str
     tracking_uri: str
@@ -288,7 +333,7 @@ class PlannedStage(Settings):
     seconds: float
 
 
-class DryRunReport(Settings):
+class DryRunReport(Report):
     name: str
     workers: int
     stages: list[PlannedStage]

@@ -37,6 +37,7 @@ _SMALLER = {
         for name in ("forget-update", "update-only", "tcn")
     },
     **{name: {"channel_vector": 4, "hidden": 64} for name in ("gru", "lstm")},
+    "baseline++": {"fit_steps": 5},
     "maml": {"inner_steps": 2, "inner_rate": 0.05},
     "matchingnet": {"scale": 20},
     "snail": {"embedding": 32, "filter_size": 8},

@@ -1,46 +1,77 @@
 """`fsl evaluate`."""
 
+import os
 from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 from fsl.api.finding import find_data, find_model, find_storage
-from fsl.listener import LOG, Listener
+from fsl.api.notebook import PROGRESS
+from fsl.listener import Listener
 from fsl.reports import EvaluateReport, as_csv
 from fsl.storage import Location, locate_new
+
+if TYPE_CHECKING:
+    from fsl.data.opening import Data
+    from fsl.evaluation.function import Embed
+    from fsl.models.methods.base import Method
 
 _EPISODES, _EPISODES_OF_ALL_CLASSES = 2000, 50
 
 
+class _Scored(NamedTuple):
+    name: str
+    model: "Method"
+    folder: Location | None = None
+    """None for a function."""
+
+
+def _scored(model: "str | Embed", image_size: int, storage: Location) -> _Scored:
+    from fsl.evaluation.function import model_of
+    from fsl.models.saving import load_model
+
+    if callable(model):
+        return _Scored(
+            getattr(model, "__name__", type(model).__name__), model_of(model, image_size)
+        )
+    folder = find_model(name := os.fspath(model), storage)
+    return _Scored(name, load_model(folder), folder)
+
+
 def evaluate(
-    model: str,
+    model: "str | Embed",
     *,
-    data: str,
+    data: "Data",
     split: str = "test",
     way: int | str | None = None,
     shot: int | None = None,
     queries: int = 15,
     episodes: int | None = None,
     head: str | None = None,
-    against: str | None = None,
+    against: "str | Embed | None" = None,
     mirror: bool | None = None,
     rows: str | None = None,
     include_trained: bool = False,
+    image_size: int = 84,
     storage: str | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> EvaluateReport:
     """Score a model on seeded episodes, in this process. `against` meets the same episodes.
 
     `rows` is a new CSV file, for a row on each query. What either model was trained on is left
     out, unless `include_trained` is set. `head` is the first model's.
+    Either may be a function that embeds images of `image_size`, scored by cosine prototypes.
     """
     listener.activity("starting")
     from fsl.data.leaks import TrainedOn
-    from fsl.data.opening import open_data, unseen_split
+    from fsl.data.opening import base_classes, open_data, unseen_split
     from fsl.distributed import ProcessGroup
     from fsl.evaluation import inspection, mistakes, scoring
     from fsl.evaluation.fitted import default_head, with_head
+    from fsl.evaluation.rules import RuleHead
     from fsl.hardware import Hardware, gpu_problem
     from fsl.models.fitted import head_named
-    from fsl.models.saving import load_model, read_card
+    from fsl.models.rules import is_transductive
+    from fsl.models.saving import read_card
     from fsl.stages.format1 import trained_on
     from fsl.tracking.evaluation import log_evaluation
     from fsl.tracking.figures import draw_sheet
@@ -48,8 +79,9 @@ def evaluate(
     from fsl.tracking.store import Store
 
     root, table = find_storage(storage), locate_new(rows) if rows else None
-    folders = [find_model(name, root) for name in (model, against) if name]
-    card, models = read_card(folders[0]), [load_model(folder) for folder in folders]
+    scored = [_scored(each, image_size, root) for each in (model, against) if each is not None]
+    models, folders = [each.model for each in scored], [s.folder for s in scored if s.folder]
+    card, usual_way = read_card(folders[0]) if folders else None, models[0].dimensions.way
     heads = [head_named(head) or default_head(models[0]), *map(default_head, models[1:])]
     if mirror is not None:
         for each in models:
@@ -57,9 +89,9 @@ def evaluate(
     models = [*map(with_head, models, heads)]
     if episodes is None:
         episodes = _EPISODES_OF_ALL_CLASSES if way == "all" else _EPISODES
-    shot, asked_way = shot or card.shot, way
+    shot, asked_way = shot or (card.shot if card else 1), way
     task = {"shot": shot, "queries": queries, "episodes": episodes}
-    way = card.dimensions.way if way in (None, "all") else way
+    way = usual_way if way in (None, "all") else way
     way = (protocol := scoring.Protocol.of_request(way=way, **task)).way
     for each in models:
         each.check_way(way)
@@ -70,12 +102,13 @@ def evaluate(
 
     seen = TrainedOn(is_complete=False)
     if not include_trained:
-        seen = reduce(TrainedOn.__or__, (trained_on(folder, root, places) for folder in folders))
+        known = (trained_on(folder, root, places) for folder in folders)
+        seen = reduce(TrainedOn.__or__, known, TrainedOn(is_complete=len(folders) == len(models)))
     images = unseen_split(dataset, split, seen, shot, root, listener)
     available = int((images.class_sizes() > shot).sum())
     if asked_way == "all":
         protocol = scoring.Protocol.of_request(way=(way := max(2, available)), **task)
-        for each in models if way > card.dimensions.way else ():
+        for each in models if way > usual_way else ():
             each.check_way(way)
     elif not asked_way and 2 <= available < way:
         listener.note(f"Lowered way from {way} to {available}, to suit the data.")
@@ -86,21 +119,34 @@ def evaluate(
     checked = seen.is_complete and split != "train"
 
     store = Store()
-    run = RunLogger(store.client, store.client.create_run(store.runs, run_name=f"evaluate {model}"))
+    title, transductive = f"evaluate {scored[0].name}", is_transductive(heads[0])
+    title += f", transductive ({heads[0]})" * transductive
+    run = RunLogger(store.client, store.client.create_run(store.runs, run_name=title))
+    source = str(data if isinstance(data, str | os.PathLike) else dataset.root)
     with run.running():
-        settings = {"model": model, "against": against, "split": split, **protocol.model_dump()}
+        names = {"model": scored[0].name, "against": None if against is None else scored[1].name}
+        settings = names | {"split": split, "transductive": transductive, **protocol.model_dump()}
         settings |= {"mirror": models[0].settings.mirror, "head": heads[0]}
         run.log_params(settings | {"fingerprint": {"eval_data": dataset.fingerprint}})
-        run.log_data({split: images}, {split: data})
+        run.log_data({split: images}, {split: source})
         run.tag({"fsl.checked": str(checked).lower()})
         listener.activity(f"scoring on {split}")
         if problem := gpu_problem():
             listener.note(f"Scoring on the CPU. {problem}")
-        hardware = Hardware.detect(card.recipe.get("precision", "auto"))
-        answers, variances = [], []
+        hardware = Hardware.detect(card.recipe.get("precision", "auto") if card else "auto")
+        if isinstance(models[0], RuleHead):
+            if base := base_classes(dataset, images):
+                models[0].centre_on(base, hardware)
+            else:
+                listener.note(f"No other classes are there, so {heads[0]} centres on nothing.")
+        answers, variances, unbalanced = [], [], None
+        where = hardware, ProcessGroup()
         for each in models:
             features = scoring.embed_split(each, images, hardware)
-            answers.append(scoring.answer(each, features, protocol, hardware, ProcessGroup()))
+            answers.append(scoring.answer(each, features, protocol, *where))
+            if transductive and each is models[0]:
+                draw = scoring.unbalanced_episodes
+                unbalanced = scoring.answer(each, features, protocol, *where, draw).score()
             variances.append(inspection.variance(each, features, hardware))
         ours, *others = answers
         classes = mistakes.by_class(answers[0], images.classes)
@@ -122,6 +168,8 @@ def evaluate(
             fingerprint=dataset.fingerprint,
             split=split,
             head=heads[0],
+            transductive=transductive,
+            unbalanced=unbalanced,
             way=way,
             shot=shot,
             mirror=models[0].settings.mirror,
@@ -133,6 +181,5 @@ def evaluate(
             classes=classes,
             confusions=confusions,
         )
-        names = [name for name in (model, against) if name]
-        log_evaluation(store, run, report, data, list(zip(names, folders, strict=True)))
+        log_evaluation(store, run, report, source, [(each.name, each.folder) for each in scored])
     return report

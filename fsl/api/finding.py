@@ -12,10 +12,11 @@ def find_storage(uri: str | None) -> Location:
 
 
 def find_model(model: str, storage: Location) -> Location:
-    """A model folder, a run's name, an MLflow URI, or `timm/NAME`."""
+    """A model folder, a run's name, an MLflow URI, `timm/NAME` or `fsl_module:Class`."""
     from fsl.models.backbones.pretrained import is_timm
     from fsl.models.pretrained import pretrained_model
     from fsl.models.saving import CARD
+    from fsl.models.users import is_users_name
     from fsl.stages.runs import Run
 
     if model.startswith(("runs:/", "models:/")):
@@ -24,7 +25,7 @@ def find_model(model: str, storage: Location) -> Location:
         return Store().fetch_model(model)
     if (locate(model) / CARD).read_if_present():
         return locate(model)
-    if is_timm(model):
+    if is_timm(model) or is_users_name(model):
         return pretrained_model(model, locate(home()))
     run = Run.find(storage, model)
     if run is None:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fsl.listener import LOG, Listener
+from fsl.api.notebook import PROGRESS
+from fsl.listener import Listener
 from fsl.reports import PackReport, SplitReport
 from fsl.storage import locate_output
 
@@ -18,7 +19,7 @@ def pack(
     size: int = 256,
     shard_images: int = 1024,
     skip_bad: bool = False,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> PackReport:
     """Turn a folder of images, in any layout that fsl knows, into shards and a manifest."""
     from fsl.data.opening import pack_source

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from fsl.api.finding import find_model, find_storage
+from fsl.api.notebook import PROGRESS
 from fsl.errors import UsageError
-from fsl.listener import LOG, Listener
+from fsl.listener import Listener
 from fsl.reports import CheckReport, EmbedReport, ExportReport
 from fsl.storage import locate_new, locate_output
 
@@ -26,7 +27,7 @@ def load(
     skip_bad: bool = False,
     cache: bool = True,
     storage: str | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> "Predictor":
     """A classifier for the classes in `support`: folders of class folders, or saved supports."""
     listener.activity("loading the model")
@@ -42,7 +43,7 @@ def check(
     support: Source | Iterable[Source],
     *,
     sheet: str | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
     **options: Any,
 ) -> list[CheckReport]:
     """How good a support is under each model, the best first. It takes the options of `load`.
@@ -97,7 +98,7 @@ def export(
     *,
     format: Literal["onnx", "mlflow"] | None = None,
     register: str | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
     **options: Any,
 ) -> ExportReport:
     """A model with its support inside: an ONNX file, or an MLflow model's folder or version."""

@@ -9,11 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fsl.api.finding import find_classifier, find_data, find_model, find_storage
-from fsl.listener import LOG, Listener
+from fsl.api.notebook import PROGRESS
+from fsl.listener import Listener
 from fsl.reports import DryRunReport, EraseReport, StageReport, TrainReport
 
 if TYPE_CHECKING:
     from fsl.config.overrides import Request
+    from fsl.data.opening import Data
     from fsl.launch.runtime import Cluster
     from fsl.stages.planning import RunOptions
     from fsl.stages.spec import RunSpec
@@ -27,8 +29,8 @@ _OF_THE_TEST = ("test", "baseline", "gain", "untrained", "gain_over_untrained")
 def train(
     recipe: str,
     *,
-    data: str | None = None,
-    eval_data: str | None = None,
+    data: "Data | None" = None,
+    eval_data: "Data | None" = None,
     storage: str | None = None,
     workers: int | None = None,
     name: str | None = None,
@@ -36,12 +38,12 @@ def train(
     fresh: bool = False,
     test: bool = True,
     overrides: Mapping[str, Any] | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> TrainReport:
     """Run a recipe's stages, or resume them, and score the best validated model once on test."""
     resolver = _resolver(recipe, overrides, listener)
     given = {"name": name, "budget": budget, "fresh": fresh, "test": test}
-    options = run_options(storage, data=data, eval_data=eval_data, **given)
+    options = run_options(storage, listener, data=data, eval_data=eval_data, **given)
     spec, shared = _run(resolver, options, workers, listener)
     result = spec.result()
     last = result.stages[spec.recipe.last_stage.name]
@@ -66,7 +68,7 @@ def dry_run(
     storage: str | None = None,
     workers: int | None = None,
     overrides: Mapping[str, Any] | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
     **options: Any,
 ) -> DryRunReport:
     """What `train` would do with the same arguments, from a few timed steps. It leaves no run."""
@@ -74,7 +76,7 @@ def dry_run(
     from fsl.stages.estimate import estimate
 
     with cluster_for(workers, listener) as cluster:
-        spec = _plan(resolver, run_options(storage, **options), cluster, listener)
+        spec = _plan(resolver, run_options(storage, listener, **options), cluster, listener)
         listener.activity("timing a few steps")
         if cluster is None:
             return estimate(spec, None)
@@ -93,7 +95,7 @@ def dry_run(
 def erase(
     model: str,
     *,
-    data: str,
+    data: "Data",
     k: int | None = None,
     inpainter: str | None = None,
     storage: str | None = None,
@@ -102,14 +104,16 @@ def erase(
     budget: float = 1.0,
     fresh: bool = False,
     overrides: Mapping[str, Any] | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> EraseReport:
     """Make K erased copies of each training image, where the classifier `model` looks."""
     listener.activity("starting")
     from fsl.config.overrides import resolve_erasing
     from fsl.models.saving import read_card
 
-    options = run_options(storage, data=data, name=name, budget=budget, fresh=fresh, test=False)
+    options = run_options(
+        storage, listener, data=data, name=name, budget=budget, fresh=fresh, test=False
+    )
     folder = find_classifier(model, options.storage)
     given = {"erase.k": k, "erase.inpainter": inpainter}
     given = {key: value for key, value in given.items() if value is not None}
@@ -125,10 +129,13 @@ def erase(
     )
 
 
-def run_options(storage: str | None, **given: Any) -> "RunOptions":
+def run_options(storage: str | None, listener: Listener, **given: Any) -> "RunOptions":
+    from fsl.data.opening import uri_of
     from fsl.stages.planning import RunOptions
 
-    return RunOptions(find_storage(storage), find_model=find_model, find_data=find_data, **given)
+    root = find_storage(storage)
+    given |= {key: uri_of(given.get(key), root, listener) for key in ("data", "eval_data")}
+    return RunOptions(root, find_model=find_model, find_data=find_data, **given)
 
 
 @contextmanager

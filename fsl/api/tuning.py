@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fsl.api.notebook import PROGRESS
 from fsl.api.training import cluster_for, run_options
-from fsl.listener import LOG, Listener
+from fsl.listener import Listener
 from fsl.reports import BestReport, TrialReport, TuneReport
+
+if TYPE_CHECKING:
+    from fsl.data.opening import Data
 
 
 def tune(
     search: str,
     *,
-    data: str | None = None,
-    eval_data: str | None = None,
+    data: "Data | None" = None,
+    eval_data: "Data | None" = None,
     storage: str | None = None,
     workers: int | None = None,
     name: str | None = None,
@@ -21,7 +25,7 @@ def tune(
     fresh: bool = False,
     test: bool = True,
     overrides: Mapping[str, Any] | None = None,
-    listener: Listener = LOG,
+    listener: Listener = PROGRESS,
 ) -> TuneReport:
     """Run or resume a search, and score its winner once on test. `workers` is for each trial."""
     listener.activity("starting")
@@ -34,7 +38,7 @@ def tune(
     from fsl.tune.trials import BEST_RECIPE, TrialStore
 
     given = {"name": name, "budget": budget, "fresh": fresh, "test": test}
-    options = run_options(storage, data=data, eval_data=eval_data, **given)
+    options = run_options(storage, listener, data=data, eval_data=eval_data, **given)
     with cluster_for(1 if workers is None else workers, listener) as cluster:
         if cluster:
             options = replace(options, world_size=cluster.world_size)

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from fsl.cli import predicting, runs
-from fsl.cli.options import Json, Model, SkipBad, Storage
+from fsl.cli.options import HEADS_HELP, Json, Model, SkipBad, Storage
 from fsl.errors import FslError, UsageError, is_disk_full
 from fsl.threads import THREAD_ENVIRONMENT
 
@@ -158,7 +158,7 @@ def evaluate(
     ] = None,
     head: Annotated[
         str | None,
-        Option(metavar="NAME", help="own, whitened or cosine. Default: own; for timm/, whitened."),
+        Option(metavar="NAME", help=f"{HEADS_HELP} Default: own; for timm/, whitened."),
     ] = None,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Compare with this model, on the same episodes.")

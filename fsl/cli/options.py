@@ -15,3 +15,7 @@ Storage = Annotated[
 MODEL_HELP = "A model folder, a run's name, a runs:/ or models:/ URI, or timm/NAME."
 Model = Annotated[str, Argument(help=MODEL_HELP)]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out unreadable images.")]
+HEADS_HELP = (
+    "own, whitened, cosine, simpleshot or finetune; or the transductive bd-cspn, laplacianshot, "
+    "tim, alpha-tim, pt-map or transductive-finetuning."
+)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from fsl.cli.options import MODEL_HELP, Json, Model, SkipBad, Storage
+from fsl.cli.options import HEADS_HELP, MODEL_HELP, Json, Model, SkipBad, Storage
 from fsl.errors import UsageError
 
 app = typer.Typer()
@@ -18,7 +18,7 @@ Support = Annotated[
 ]
 Head = Annotated[
     str | None,
-    Option(metavar="NAME", help="whitened, cosine or own. Default: the support decides."),
+    Option(metavar="NAME", help=f"{HEADS_HELP} Default: the support decides."),
 ]
 Precision = Annotated[
     Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where it is native.")

@@ -242,7 +242,10 @@ def _run(report: TrainReport | TuneReport | EraseReport) -> dict[str, str]:
 
 def of_evaluate(report: EvaluateReport) -> str:
     rows = {report.split.title(): _accuracy(report, report)}
-    if report.head != "own":
+    if report.unbalanced:
+        rows["Unbalanced"] = f"{report.unbalanced}, where the classes are not equally common"
+        rows["Head"] = f"{report.head}, which reads all of an episode's queries together"
+    elif report.head != "own":
         rows["Head"] = f"{report.head}, fitted to each episode's support"
     if report.against and report.difference:
         rows["Against"] = f"{report.against}; paired difference {report.difference.as_gain()}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -11,8 +11,11 @@ from fsl.errors import UsageError, suggest
 from fsl.limits import MOST_YAML_BYTES, MOST_YAML_VALUES
 
 _SHIPPED = Path(__file__).parent / "recipes"
-# Of the recipes that train a head and its backbone from scratch, the form that freezes that.
-_FROZEN_FORMS = {"forget-update": "forget-update-frozen"}
+# What format 1 meant by the names whose recipes have changed since, so that its runs resume.
+_FORMAT1 = Path(__file__).parent / "format1"
+
+Form = Literal["plain", "frozen", "format1"]
+"""NAME-frozen trains only the head of NAME. Format 1 had no other form of such a recipe."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -94,15 +97,19 @@ def read_own_fields(name_or_file: str) -> dict[str, Any]:
     return read_fields(name_or_file, "recipe", _SHIPPED)
 
 
-def read_recipe(name_or_file: str, frozen: bool = False) -> dict[str, Any]:
-    """With `frozen`, a shipped recipe is read in its frozen form, if it has one."""
-    fields = read_own_fields((frozen and _FROZEN_FORMS.get(name_or_file)) or name_or_file)
+def read_recipe(name_or_file: str, form: Form = "plain") -> dict[str, Any]:
+    """A shipped recipe that has no such form is read as it is."""
+    frozen, own = f"{name_or_file}-frozen", name_or_file
+    if form != "plain" and frozen in shipped():
+        own = frozen
+    is_superseded = form == "format1" and own in shipped(_FORMAT1)
+    fields = read_fields(own, "recipe", _FORMAT1 if is_superseded else _SHIPPED)
     if (parent := fields.pop("extends", None)) is None:
         return fields
     if not isinstance(parent, str) or parent not in shipped():
         hint = suggest(str(parent), shipped())
         raise UsageError(f"{name_or_file} extends {parent}, which is not a shipped recipe. {hint}")
-    merged: dict[str, Any] = _merged(read_recipe(parent, frozen), fields)
+    merged: dict[str, Any] = _merged(read_recipe(parent, form), fields)
     return merged
 
 

@@ -5,18 +5,18 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fsl.config.files import read_own_fields, read_recipe, shipped
+from fsl.config.files import Form, read_own_fields, read_recipe, shipped
 from fsl.config.implied import add_cross_set_stage, add_implied_stage, of_kind, stages_of
-from fsl.config.pretrained import suit_timm
+from fsl.config.pretrained import suit_backbone
 from fsl.config.recipe import Recipe
 from fsl.config.stage import stage_class
 from fsl.errors import UsageError, suggest
-from fsl.models.backbones.pretrained import is_timm
+from fsl.models.backbones import is_pretrained
 from fsl.models.methods import settings_class
 from fsl.models.methods.base import MethodSettings
 from fsl.models.saving import ModelCard
@@ -58,16 +58,16 @@ class RecipeFile:
             name_or_file if is_shipped else Path(name_or_file).stem,
         )
         # As JSON, so that parts which YAML anchors share are overridden separately.
-        self._text, self._frozen_text = (
-            json.dumps(read_recipe(name_or_file, frozen), default=str) for frozen in (False, True)
-        )
+        self._texts = {
+            form: json.dumps(read_recipe(name_or_file, form), default=str)
+            for form in get_args(Form)
+        }
         self._asked = [] if is_shipped else list(flatten(read_own_fields(name_or_file)))
 
     def resolve(self, overrides: Mapping[str, Any], format1: bool = False) -> Request:
-        """Format 1 had only the frozen forms, which also suit a pretrained backbone."""
-        given = flatten(json.loads(self._text)) | flatten(overrides)
-        is_frozen = format1 or is_timm(given.get("model.backbone"))
-        fields = json.loads(self._frozen_text if is_frozen else self._text)
+        given = flatten(json.loads(self._texts["plain"])) | flatten(overrides)
+        form = "frozen" if is_pretrained(given.get("model.backbone")) else "plain"
+        fields = json.loads(self._texts["format1" if format1 else form])
         return _resolve(self._name, self._title, fields, {*self._asked}, overrides)
 
 
@@ -112,8 +112,8 @@ def _resolve(
     if not had_erasing:
         add_cross_set_stage(fields, asked)
     notes, model = [], fields.get("model")
-    if stages_of(fields) and isinstance(model, dict) and is_timm(model.get("backbone")):
-        notes = suit_timm(fields, lambda key: any(f"{a}.".startswith(f"{key}.") for a in asked))
+    if stages_of(fields) and isinstance(model, dict):
+        notes = suit_backbone(fields, lambda key: any(f"{a}.".startswith(f"{key}.") for a in asked))
     try:
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:

@@ -1,24 +1,31 @@
-"""What a recipe's own values become on a pretrained backbone. What the user has set stays."""
+"""What a recipe's own values become on another backbone. What the user has set stays."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from fsl.models.backbones.pretrained import native_size
+from fsl.models.backbones import is_pretrained, own_image_size
 
 # Rates that suit random weights would wipe out what the backbone knows.
 _RATE, _BACKBONE_RATE = 0.001, 0.01
 _FINE_TUNING = {"optimizer": "adam", "lr": _RATE, "weight_decay": 0.01}
 
 
-def suit_timm(fields: dict[str, Any], is_asked: Callable[[str], bool]) -> list[str]:
+def suit_backbone(fields: dict[str, Any], is_asked: Callable[[str], bool]) -> list[str]:
     """Changes `fields`, which may not be valid yet. Returns notes on what it changed."""
-    notes = []
-    if not is_asked("image_size"):
-        # Validation explains a name that timm does not have.
-        with suppress(ValueError):
-            fields["image_size"] = native_size(fields["model"]["backbone"])
+    backbone = fields["model"].get("backbone")
     stages = {name: s for name, s in fields["stages"].items() if isinstance(s, dict)}
+    if size := own_image_size(backbone):
+        fields |= {} if is_asked("image_size") else {"image_size": size}
+    for name, stage in stages.items() if size or is_pretrained(backbone) else ():
+        if not is_asked(f"stages.{name}.image_size"):
+            stage.pop("image_size", None)
+    return _fine_tuned(fields, stages, is_asked) if is_pretrained(backbone) else []
+
+
+def _fine_tuned(
+    fields: dict[str, Any], stages: dict[str, dict[str, Any]], is_asked: Callable[[str], bool]
+) -> list[str]:
+    notes = []
     kinds = [stage.get("kind") for stage in stages.values()]
     heads = {"model": fields["model"]}
     for name, stage in stages.items():
@@ -31,8 +38,6 @@ def suit_timm(fields: dict[str, Any], is_asked: Callable[[str], bool]) -> list[s
             notes.append(f"Skipped the stage {name}, as the backbone is pretrained.")
             continue
         heads[f"{own}.head"] = stage.get("head")
-        if not is_asked(f"{own}.image_size"):
-            stage.pop("image_size", None)
         is_users_rate = is_asked(f"{own}.lr") or is_asked(f"{own}.optimizer")
         if not (stage.get("freeze_backbone") or is_users_rate or "backbone_rate" in stage):
             stage |= {k: v for k, v in _FINE_TUNING.items() if not is_asked(f"{own}.{k}")}

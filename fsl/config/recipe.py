@@ -12,7 +12,7 @@ from fsl.data.manifest import Split
 from fsl.evaluation.scoring import Protocol
 from fsl.hardware import Precision
 from fsl.limits import Count, EpisodeCount, ImageSize, Way
-from fsl.models.backbones.pretrained import is_timm
+from fsl.models.backbones import is_pretrained
 from fsl.models.methods import AnyMethodSettings
 from fsl.models.methods.base import Dimensions
 from fsl.records import Settings
@@ -80,7 +80,7 @@ class Recipe(Settings):
         """An earlier stage's name, a MODEL, or None for random weights."""
         if start != PREVIOUS:
             return None if start == SCRATCH else start
-        published = self.model.backbone if is_timm(self.model.backbone) else None
+        published = self.model.backbone if is_pretrained(self.model.backbone) else None
         return next((stage.name for stage in self.before(before) if stage.makes_model), published)
 
     def protocol(self, episodes: int) -> Protocol:

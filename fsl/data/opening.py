@@ -1,5 +1,6 @@
 """From what the user gives as data to a packed data set, packing it on first use."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from fsl.data.leaks import TrainedOn, without_seen
 from fsl.data.manifest import MANIFEST, Dataset, Split
 from fsl.data.pack import UNFINISHED, PackSettings, pack, split_classes
 from fsl.data.sources import scan
+from fsl.data.sources.memory import InMemory, read_memory
 from fsl.data.sources.pictures import Source
 from fsl.errors import DamagedError, UsageError
 from fsl.home import home
@@ -22,6 +24,9 @@ from fsl.records import digest
 from fsl.storage import DiskLocation, Location, locate
 
 GLYPHS = "builtin:glyphs"
+
+Data = str | os.PathLike[str] | InMemory
+"""A URI, a path, or the images themselves."""
 
 
 def pack_source(
@@ -37,9 +42,12 @@ def _lock(dest: Location) -> FileLock:
 
 
 def open_data(
-    uri: str, storage: Location, listener: Listener, for_training: bool = True
+    data: Data, storage: Location, listener: Listener, for_training: bool = True
 ) -> Dataset:
-    if uri == GLYPHS:
+    if not isinstance(data, str | os.PathLike):
+        with tempfile.TemporaryDirectory() as folder:
+            return _packed(read_memory(data, Path(folder)), storage, listener, for_training)
+    if (uri := os.fspath(data)) == GLYPHS:
         return _cached(
             storage, digest(_glyphs_source(), 2), lambda dest: _pack_glyphs(dest, listener)
         )
@@ -52,10 +60,18 @@ def open_data(
         raise UsageError(f"{root} has no {MANIFEST}. Fill it with `fsl pack FOLDER {root}`.")
     if any(root.path.glob("*-00000.tar")):
         raise UsageError(f"{root} has shards but no {MANIFEST}. Copy or pack the data again.")
-    inventory, settings = (
-        Inventory(scan(root.path), listener),
-        PackSettings(for_training=for_training),
-    )
+    return _packed(scan(root.path), storage, listener, for_training)
+
+
+def uri_of(data: Data | None, storage: Location, listener: Listener) -> str | None:
+    """Images in memory are packed, so that workers can read them."""
+    if data is None or isinstance(data, str | os.PathLike):
+        return None if data is None else os.fspath(data)
+    return str(open_data(data, storage, listener).root)
+
+
+def _packed(source: Source, storage: Location, listener: Listener, for_training: bool) -> Dataset:
+    inventory, settings = Inventory(source, listener), PackSettings(for_training=for_training)
     if not inventory.unreadable:
         # An evaluation may have packed classes that are too few to train on.
         split_classes(inventory, settings, [])
@@ -86,6 +102,15 @@ def unseen_split(
             "same, as when they only share their names, give --include-trained."
         )
     return unseen
+
+
+def base_classes(dataset: Dataset, scored: Split) -> Split | None:
+    """The training split, if none of its classes is among those that are scored."""
+    if "train" not in dataset.manifest.splits:
+        return None
+    train, present = dataset.split("train"), scored.class_sizes() > 0
+    names = {name for name, is_present in zip(scored.classes, present, strict=True) if is_present}
+    return train if names.isdisjoint(train.classes) else None
 
 
 def open_format1(uri: str, storage: Location) -> Dataset | None:

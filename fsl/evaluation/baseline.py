@@ -4,14 +4,15 @@ import itertools
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from fsl.data.manifest import Split
 from fsl.distributed import ProcessGroup
 from fsl.evaluation.scoring import Protocol, answer, embed_split
 from fsl.hardware import Hardware
-from fsl.models.methods.base import Method, class_means
+from fsl.models.means import class_means
+from fsl.models.methods.base import HeadOn, Method
 from fsl.models.precision import full_precision, widen
 
 # Readings that these cannot tell apart differ by little, and flattened maps are large.
@@ -26,16 +27,14 @@ class Reading(NamedTuple):
         return ("pooled" if self.is_pooled else "flattened") + ", centred" * self.is_centred
 
 
-class CosinePrototypes(Method):
+class CosinePrototypes(HeadOn):
     """On another model's backbone, with or without mirror images as that model is."""
 
     centre: Tensor
 
     def __init__(self, model: Method, reading: Reading, centre: Tensor | None = None) -> None:
-        # Not Method's, which would build a backbone of its own.
-        nn.Module.__init__(self)
-        self.settings, self.dimensions = model.settings, model.dimensions
-        self.backbone, self.reading = model.backbone, reading
+        super().__init__(model)
+        self.reading = reading
         self.register_buffer("centre", torch.zeros(()) if centre is None else centre)
 
     def project(self, maps: Tensor) -> Tensor:

@@ -1,34 +1,24 @@
 """A head that needs no training, fitted anew to the support of each episode."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from fsl.evaluation.rules import RuleHead
 from fsl.models.embedder import Embedder
-from fsl.models.fitted import Fit, FittedName, HeadName, fit_head
-from fsl.models.methods.base import Method
+from fsl.models.fitted import Fit, fit_head
+from fsl.models.methods.base import HeadOn, Method
 from fsl.models.precision import full_precision
+from fsl.models.rules import RULES
 
 
-class FittedHead(Method):
-    def __init__(self, model: Method, name: FittedName) -> None:
-        # Not Method's, which would build a backbone of its own.
-        nn.Module.__init__(self)
-        self.settings, self.dimensions = model.settings, model.dimensions
-        self.backbone, self.embedder, self.name = model.backbone, Embedder(model), name
-
-    @property
-    def fewest_classes(self) -> int:
-        return 2
-
-    def check_way(self, way: int) -> None:
-        """Any will do."""
+class FittedHead(HeadOn):
+    def __init__(self, model: Method, name: str) -> None:
+        super().__init__(model)
+        self.embedder, self.name = Embedder(model), name
 
     def embed(self, images: Tensor) -> Tensor:
         rows: Tensor = self.embedder(images)
         return rows
-
-    def project(self, maps: Tensor) -> Tensor:
-        raise NotImplementedError("it is not trained, and embeds only images")
 
     def vectors(self, features: Tensor) -> Tensor:
         return self.embedder.vectors(features)
@@ -48,9 +38,11 @@ class FittedHead(Method):
             )
 
 
-def default_head(model: Method) -> HeadName:
+def default_head(model: Method) -> str:
     return "whitened" if model.dimensions.is_untrained else "own"
 
 
-def with_head(model: Method, name: HeadName) -> Method:
+def with_head(model: Method, name: str) -> Method:
+    if name in RULES:
+        return RuleHead(model, RULES[name])
     return model if name == "own" else FittedHead(model, name)

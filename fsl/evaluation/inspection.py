@@ -9,7 +9,8 @@ from fsl.data.manifest import Split
 from fsl.data.pool import Pool, pixels_of
 from fsl.evaluation.sheets import Row, Sheet, Tile, one_of_each_class
 from fsl.hardware import Hardware
-from fsl.models.methods.base import Method, means_by_class
+from fsl.models.means import means_by_class
+from fsl.models.methods.base import Method
 from fsl.reports import Variance
 
 _IMAGES = 10

@@ -1,5 +1,6 @@
 """Embed each image once, then score any number of episodes by index."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,7 +23,9 @@ from fsl.records import Settings
 from fsl.reports import Score
 
 # Feature values scored at once. On a CPU, few enough to stay in the cache.
-_CPU_VALUES, _GPU_VALUES = 1_000_000, 16_000_000
+_CPU_VALUES, _GPU_VALUES = 1_000_000, 256_000_000
+# Of the Dirichlet distribution.
+_CONCENTRATION = 2.0
 
 
 class Protocol(Settings):
@@ -89,18 +92,38 @@ def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
     return load_pool(split, size, hardware, lambda pixels: model.embed(to_images(pixels)))
 
 
+def episodes_of(labels: NDArray[np.int64], protocol: Protocol) -> Episodes:
+    generator = np.random.default_rng(protocol.seed)
+    return (
+        Sampler(labels, protocol.shape).draw(generator, protocol.episodes).episodes(protocol.shot)
+    )
+
+
+def unbalanced_episodes(labels: NDArray[np.int64], protocol: Protocol) -> Episodes:
+    """As many queries, in class shares that are drawn for each episode (Veilleux et al. 2021)."""
+    generator, count = np.random.default_rng([protocol.seed, 1]), protocol.episodes
+    shares = generator.dirichlet(np.full(protocol.way, _CONCENTRATION), count)
+    sizes = generator.multinomial(protocol.way * protocol.queries, shares)
+    full = episodes_of(labels, protocol.model_copy(update={"queries": sizes.max()}))
+    is_kept = torch.from_numpy(np.arange(sizes.max()) < sizes[..., None]).flatten(1)
+    queries, query_labels = (field[is_kept].view(count, -1) for field in full[2:4])
+    return full._replace(queries=queries, query_labels=query_labels)
+
+
 @torch.no_grad()
 def answer(
-    model: Method, features: Pool, protocol: Protocol, hardware: Hardware, group: ProcessGroup
+    model: Method,
+    features: Pool,
+    protocol: Protocol,
+    hardware: Hardware,
+    group: ProcessGroup,
+    draw: Callable[[NDArray[np.int64], Protocol], Episodes] = episodes_of,
 ) -> Answers:
     """The workers share the episodes, and each has embedded all the images for itself.
 
     They exchange only their answers: a split's features would be pickled through every device.
     """
-    draw = Sampler(features.labels, protocol.shape).draw(
-        np.random.default_rng(protocol.seed), protocol.episodes
-    )
-    everyones = draw.episodes(protocol.shot)
+    everyones = draw(features.labels, protocol)
     episodes = everyones.rows(group.share(protocol.episodes)).to(hardware.device)
     values = _GPU_VALUES if hardware.is_gpu else _CPU_VALUES
     per_episode = protocol.shape.images * features.items[0].numel() * model.widening

@@ -4,6 +4,8 @@ The rates are assumed for a data-centre GPU, and have not been measured. They on
 step that one GPU runs in a few milliseconds from one that is worth sharing.
 """
 
+import math
+
 from fsl.config.recipe import Recipe
 from fsl.data.manifest import Split
 from fsl.launch.resources import Capacity
@@ -43,4 +45,4 @@ def _seconds(load: Workload, workers: int) -> float:
     if workers == 1:
         return load.steps * max(computing, _SHORTEST_STEP)
     exchanging = load.weights * _SECONDS_TO_EXCHANGE_A_WEIGHT
-    return load.steps / growth**0.5 * (max(computing, _SHORTEST_DDP_STEP) + exchanging)
+    return load.steps / math.sqrt(growth) * (max(computing, _SHORTEST_DDP_STEP) + exchanging)

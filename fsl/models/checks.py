@@ -4,7 +4,7 @@ import torch
 
 from fsl.errors import UsageError
 from fsl.limits import MOST_PARAMETERS
-from fsl.models.backbones.pretrained import is_timm
+from fsl.models.backbones import BACKBONES
 from fsl.models.methods import build, is_users
 from fsl.models.methods.base import Dimensions, MethodSettings
 
@@ -21,7 +21,7 @@ def check_model(
 ) -> None:
     """`side` is that of the stage's images."""
     try:
-        if not (is_users(settings) or is_timm(settings.backbone)):
+        if settings.backbone in BACKBONES and not is_users(settings):
             _check_parameters(settings, size)
         model = build(settings, size).eval()
         features = model.embed(torch.zeros(1, 3, side, side))[:, None]

@@ -21,6 +21,7 @@ class Embedder(nn.Module):
         super().__init__()
         self.model, size = model, model.dimensions.image_size
         self._is_published = model.dimensions.is_untrained and model.dimensions.as_published
+        self._is_published &= isinstance(model.backbone.layers[0], TimmMaps)
         with torch.no_grad():
             features, patches = self._parts(model.backbone.mean.new_zeros(1, 3, size, size))
         self._shape, self.readings = features.shape[1:], 1 if patches is None else 2

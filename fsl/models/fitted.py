@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, cast, get_args
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fsl.errors import UsageError, suggest
+from fsl.models.rules import RULES
 from fsl.models.whitening import Scatter, WhitenedCosines, sample_of, spare_rows
 
-FittedName = Literal["whitened", "cosine"]
-HeadName = Literal["whitened", "cosine", "own"]
+HEADS = ("whitened", "cosine", "own", *RULES)
 
 _RIDGES = {"whitened": (0.3, 0.03, 0.1, 1, 3, 10, 100), "cosine": (math.inf,)}
 _SCALES = torch.logspace(0.3, 2.7, 49)
@@ -40,7 +40,7 @@ class Fit(NamedTuple):
             yield rows, self.scale * self.scatter.held_out(self.ridge, rows)
 
 
-def fit_head(name: FittedName, readings: Sequence[Tensor], labels: Tensor) -> Fit:
+def fit_head(name: str, readings: Sequence[Tensor], labels: Tensor) -> Fit:
     """A reading is the examples as [S, D] vectors of length 1. The first is the usual one."""
     rows, ridges, candidates = sample_of(spare_rows(labels)), _RIDGES[name], []
     if not len(rows):
@@ -55,10 +55,10 @@ def fit_head(name: FittedName, readings: Sequence[Tensor], labels: Tensor) -> Fi
     return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def head_named(name: str | None) -> HeadName | None:
-    if name is not None and name not in get_args(HeadName):
-        raise UsageError(f"There is no head {name}. {suggest(name, get_args(HeadName))}")
-    return cast(HeadName | None, name)
+def head_named(name: str | None) -> str | None:
+    if name is not None and name not in HEADS:
+        raise UsageError(f"There is no head {name}. {suggest(name, HEADS)}")
+    return name
 
 
 def _best_scale(cosines: Tensor, labels: Tensor) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.methods.base import means_by_class
+from fsl.models.means import means_by_class
 
 # The means damp what all classes share. With one example a class there is nothing else to go by.
 _WEIGHT_OF_A_MEAN, _MOST_MEANS_AT_FULL_WEIGHT = 0.1, 16

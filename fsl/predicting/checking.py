@@ -17,6 +17,7 @@ _SECONDS_OF_TIMING = 1.0
 
 @torch.no_grad()
 def check_support(predictor: Predictor, model: str, is_timed: bool) -> CheckReport:
+    predictor.check_inductive("checked on single examples")
     classifier = predictor.classifier()
     classes, labels = classifier.classes, classifier.labels.cpu().numpy()
     answers, chances = np.full(len(labels), -1), np.zeros((2, len(labels)))

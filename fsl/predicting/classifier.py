@@ -1,15 +1,18 @@
 """From embedded images to logits and familiarity, by the head that suits the support."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from fsl.models.embedder import Embedder
-from fsl.models.fitted import Familiarity, HeadName, fit_head
+from fsl.models.fitted import Familiarity, fit_head
 from fsl.models.precision import full_precision
+from fsl.models.rules import RULES
 from fsl.models.whitening import spare_rows
 from fsl.predicting.own_head import Head, adapt_head
+from fsl.predicting.rule_head import RuleHead
 from fsl.predicting.support import Support
 
 Scorer = Callable[[Tensor], Tensor]
@@ -21,7 +24,7 @@ _QUERIES_TO_CHOOSE = 500
 class Classifier(nn.Module):
     """`name` is its head's. If none is given, the support chooses."""
 
-    def __init__(self, embedder: Embedder, support: Support, name: HeadName | None) -> None:
+    def __init__(self, embedder: Embedder, support: Support, name: str | None) -> None:
         super().__init__()
         self.embedder, self.classes = embedder, support.classes
         device = embedder.model.backbone.mean.device
@@ -31,17 +34,20 @@ class Classifier(nn.Module):
         self.name = name = name or self._better_head()
         with full_precision(self._rows):
             readings = embedder.every_reading(self._rows)
-            self._fit = fit_head("whitened" if name == "own" else name, readings, self.labels)
+            self._fit = fit_head(
+                "cosine" if name == "cosine" else "whitened", readings, self.labels
+            )
             self.cosines, self.familiarity = self._fit.cosines(), Familiarity(self._fit.members)
-        self.own = None
-        if name == "own":
-            self.own = self._own_head(
-                *(t.to(device) for t in support.tensors(sorted(support.rows)))
+        self.head = None
+        """If the fitted one only gives the familiarity."""
+        if name == "own" or name in RULES:
+            self.head = self._adapted(
+                name, *(t.to(device) for t in support.tensors(sorted(support.rows)))
             )
 
     @property
     def shortlist(self) -> int | None:
-        return self.own.shortlist if self.own else None
+        return self.head.shortlist if self.head else None
 
     @property
     def can_hold_out(self) -> bool:
@@ -55,27 +61,27 @@ class Classifier(nn.Module):
         """[Q, classes] and [Q]."""
         with full_precision(rows):
             cosines = self.cosines(self.embedder.reading(self._fit.reading, rows))
-        logits = self.own(self.embedder.features(rows)) if self.own else self._fit.scale * cosines
+        logits = self.head(self.embedder.features(rows)) if self.head else self._fit.scale * cosines
         return logits, self.familiarity(cosines.amax(1))
 
     def held_out(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of the examples that are not alone in their class: their places and logits."""
-        if not self.own:
+        if not self.head:
             with full_precision(self._rows):
                 yield from self._fit.held_out(self.labels)
             return
         for kept, held in self._folds():
-            score = self._own_scorer(kept)
+            score = self._scorer(self.name, kept)
             yield from ((part, score(self._rows[part])) for part in held.split(_QUERIES_AT_ONCE))
 
-    def _better_head(self) -> HeadName:
+    def _better_head(self) -> str:
         """A trained model keeps its own, unless the fitted one names more held-out examples."""
         if self.embedder.model.dimensions.is_untrained:
             return "whitened"
         lead, left = 0, _QUERIES_TO_CHOOSE
         for kept, held in self._folds():
             held = held[:: 1 + len(held) // _QUERIES_TO_CHOOSE]
-            for sign, score in ((1, self._whitened_scorer(kept)), (-1, self._own_scorer(kept))):
+            for sign, score in ((1, self._whitened_scorer(kept)), (-1, self._scorer("own", kept))):
                 lead += sign * int((score(self._rows[held]).argmax(1) == self.labels[held]).sum())
             if (left := left - len(held)) <= 0:
                 break
@@ -90,12 +96,13 @@ class Classifier(nn.Module):
             folds.append((kept.index_fill(0, held, False), held))
         return folds
 
-    def _own_head(self, rows: Tensor, labels: Tensor) -> Head:
+    def _adapted(self, name: str, rows: Tensor, labels: Tensor) -> Head:
         features = self.embedder.features(rows)
-        return adapt_head(self.embedder.model, features, labels, len(self.classes))
+        adapt = partial(RuleHead, RULES[name]) if name in RULES else adapt_head
+        return adapt(self.embedder.model, features, labels, len(self.classes))
 
-    def _own_scorer(self, kept: Tensor) -> Scorer:
-        head = self._own_head(self._rows[kept], self.labels[kept])
+    def _scorer(self, name: str, kept: Tensor) -> Scorer:
+        head = self._adapted(name, self._rows[kept], self.labels[kept])
         return lambda rows: head(self.embedder.features(rows))
 
     def _whitened_scorer(self, kept: Tensor) -> Scorer:

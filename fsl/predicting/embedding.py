@@ -21,7 +21,8 @@ from fsl.data.parallel import in_order
 from fsl.data.pool import batch_size
 from fsl.hardware import Hardware
 from fsl.models.embedder import Embedder
-from fsl.models.methods import modules_of, users_code
+from fsl.models.methods import modules_of
+from fsl.models.users import users_code
 from fsl.predicting.cache import Cache
 from fsl.predicting.reading import Named
 from fsl.records import digest

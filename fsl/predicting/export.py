@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from fsl.errors import FslError, UsageError
 from fsl.models.embedder import Embedder
-from fsl.models.fitted import HeadName
 from fsl.predicting.classifier import Classifier
 from fsl.predicting.support import Support
 from fsl.storage import Location
@@ -28,7 +27,7 @@ class _FromImages(nn.Module):
         return logits.softmax(-1), logits.argmax(-1), familiarity
 
 
-def export_onnx(embedder: Embedder, support: Support, name: HeadName, file: Location) -> None:
+def export_onnx(embedder: Embedder, support: Support, name: str, file: Location) -> None:
     model, classes = embedder.model, support.classes
     with torch.no_grad():
         head = Classifier(copy.deepcopy(embedder).cpu(), support, name)

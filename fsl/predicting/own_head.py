@@ -6,7 +6,8 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from fsl.data.episodes import ABSENT
-from fsl.models.methods.base import Method, means_by_class
+from fsl.models.means import means_by_class
+from fsl.models.methods.base import Method
 from fsl.models.precision import widen
 
 _IMAGES_AT_ONCE = 256
@@ -38,6 +39,9 @@ class Whole(Head):
             held = torch.arange(slots, device=labels.device) % classes
             labels, images = (held[:, None] == labels).nonzero().unbind(1)
             support = support[images]
+        if model.keeps_examples:
+            rows, labels = _labelled(_rows_by_class(labels)[None])
+            support, labels = support[rows[0]], labels[0]
         self.task = model.adapt(support[None], labels[None], slots)
 
     def forward(self, queries: Tensor) -> Tensor:
@@ -55,18 +59,27 @@ class Shortlist(Head):
         vectors = torch.cat([model.vectors(part) for part in support.split(_IMAGES_AT_ONCE)])
         self.directions = functional.normalize(means_by_class(vectors, labels, classes))
         # The head is given a class as its mean. A mean of images would be a blur, so it gets those.
-        self.examples = support if model.keeps_images else means_by_class(support, labels, classes)
-        owners = labels if model.keeps_images else torch.arange(classes, device=labels.device)
-        self.rows = pad_sequence(
-            list(owners.argsort(stable=True).split(owners.bincount().tolist())), True, -1
-        )
+        is_whole = model.keeps_images or model.keeps_examples
+        self.examples = support if is_whole else means_by_class(support, labels, classes)
+        self.rows = _rows_by_class(labels if is_whole else labels.unique())
 
     def forward(self, queries: Tensor) -> Tensor:
         model, cosines = self.model, widen(self.model.vectors(queries) @ self.directions.T)
         # In the classes' own order, so that the head is not told which was nearest.
         nearest = cosines.topk(self.shortlist).indices.sort().values
-        rows, slots = self.rows[nearest], torch.arange(self.shortlist, device=nearest.device)
-        labels = torch.where(rows < 0, ABSENT, slots[:, None]).flatten(1)
-        task = model.adapt(self.examples[rows.flatten(1)], labels, self.shortlist)
+        rows, labels = _labelled(self.rows[nearest])
+        task = model.adapt(self.examples[rows], labels, self.shortlist)
         logits = widen(model.score(task, queries[:, None])[:, 0])
         return torch.full_like(cosines, -torch.inf).scatter(1, nearest, logits)
+
+
+def _rows_by_class(labels: Tensor) -> Tensor:
+    """[classes, M] indices of each class's examples, filled with -1."""
+    groups = labels.argsort(stable=True).split(labels.bincount().tolist())
+    return pad_sequence(list(groups), batch_first=True, padding_value=-1)
+
+
+def _labelled(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, N, M] such indices, as [B, N·M] with their labels."""
+    slots = torch.arange(rows.shape[1], device=rows.device)
+    return rows.flatten(1), torch.where(rows < 0, ABSENT, slots[:, None]).flatten(1)

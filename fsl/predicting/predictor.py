@@ -18,8 +18,9 @@ from fsl.hardware import Hardware, Precision, gpu_problem
 from fsl.home import home
 from fsl.listener import LOG, Listener
 from fsl.models.embedder import Embedder
-from fsl.models.fitted import HeadName, head_named
+from fsl.models.fitted import head_named
 from fsl.models.pretrained import pretrained_model
+from fsl.models.rules import is_transductive
 from fsl.models.saving import load_model, read_card
 from fsl.predicting.cache import FILE, Cache
 from fsl.predicting.classifier import Classifier
@@ -36,6 +37,9 @@ from fsl.predicting.support import Example, Support
 from fsl.records import digest
 from fsl.reports import Candidate, Prediction
 from fsl.storage import Location, locate, locate_new, locate_output
+
+# LaplacianShot compares every pair.
+_MOST_JOINT_QUERIES = 10_000
 
 
 class Predictor:
@@ -81,7 +85,7 @@ class Predictor:
         return self.support.classes
 
     @property
-    def head(self) -> HeadName:
+    def head(self) -> str:
         return self.classifier().name
 
     def add(self, label: str, images: AnyImage | Iterable[AnyImage]) -> Self:
@@ -177,7 +181,15 @@ class Predictor:
         """One ONNX file, with the head, the class names and the normalisation inside."""
         from fsl.predicting.export import export_onnx
 
+        self.check_inductive("exported")
         export_onnx(self.embedder, self.support, self.head, locate_new(file))
+
+    def check_inductive(self, use: str) -> None:
+        if is_transductive(self._head):
+            raise UsageError(
+                f"{self._head} is transductive: it answers all queries together, so it cannot be "
+                f"{use}. Give another --head."
+            )
 
     def classifier(self) -> Classifier:
         """It is fitted when it is first needed."""
@@ -274,7 +286,19 @@ class Predictor:
 
     def _scored(self, images: Sequence[Named]) -> Iterator[tuple[list[Embedded], Tensor, Tensor]]:
         classifier = self.classifier()
-        for block, rows in self._embedded(images, self.preprocessing, "predicting"):
+        blocks = self._embedded(images, self.preprocessing, "predicting")
+        if is_transductive(classifier.name):
+            if not len(self.classes) <= len(images) <= _MOST_JOINT_QUERIES:
+                raise UsageError(
+                    f"{classifier.name} answers all images together, and takes from one for each "
+                    f"class to {_MOST_JOINT_QUERIES:,}. These are {len(images):,}."
+                )
+            self._listener.note(
+                f"{classifier.name} is transductive: each answer depends on the other images, and "
+                "is worse if their classes are not about equally common."
+            )
+            blocks = _as_one(blocks)
+        for block, rows in blocks:
             with torch.no_grad(), self.hardware.autocast():
                 logits, familiarities = classifier(rows.to(self.hardware.device))
             yield block, logits, familiarities
@@ -294,6 +318,13 @@ class Predictor:
         if unreadable:
             names = some(sorted(unreadable))
             listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
+
+
+def _as_one(
+    blocks: Iterator[tuple[list[Embedded], Tensor]],
+) -> Iterator[tuple[list[Embedded], Tensor]]:
+    if parts := list(blocks):
+        yield [each for block, _ in parts for each in block], torch.cat([rows for _, rows in parts])
 
 
 def _model_hash(folder: Location) -> str:

@@ -7,17 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import ExifTags, Image
+import numpy as np
+from PIL import Image
+from torch import Tensor
 
 from fsl.data.decoding import decode, extent_of
 from fsl.data.depth import Ranges, ranges_of
 from fsl.data.likeness import Pairs, Signatures, copy_groups, is_same_photograph
 from fsl.data.sources.folders import joined_to, label_support, read_folders
+from fsl.data.sources.memory import as_file
 from fsl.data.sources.walking import image_folders
 from fsl.errors import UsageError, some
 
-AnyImage = str | os.PathLike[str] | bytes | Image.Image
-"""A file, a folder of them, a file's bytes, or a picture."""
+AnyImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor
+"""A file, a folder of them, a file's bytes, a picture, or its pixels."""
 
 _KINDS = (str, os.PathLike, bytes, Image.Image)
 _COMPARED_SIDE = 256
@@ -34,25 +37,13 @@ class Named(NamedTuple):
 def find_images(images: AnyImage | Iterable[AnyImage], notes: list[str]) -> list[Named]:
     """What has no file is named by its place in the list."""
     # An open file is an iterable of bytes too: of its lines.
-    is_one = isinstance(images, (*_KINDS, io.IOBase))
+    is_one = isinstance(images, (*_KINDS, io.IOBase)) or getattr(images, "ndim", 0) in (2, 3)
     found = []
     for position, image in enumerate(
         images if isinstance(images, Iterable) and not is_one else [images]
     ):
-        if not isinstance(image, _KINDS):
-            raise UsageError(
-                f"An image is a path, a file's bytes or a Pillow image, and not {type(image)}."
-            )
-        if isinstance(image, Image.Image):
-            stream = io.BytesIO()
-            # A TIFF holds every mode, but no colour that is marked as transparent.
-            kind = "PNG" if "transparency" in image.info else "TIFF"
-            upright = Image.Exif()
-            upright[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
-            image.save(stream, kind, exif=upright, icc_profile=image.info.get("icc_profile"))
-            image = stream.getvalue()
-        if isinstance(image, bytes):
-            found.append(Named(f"image {position}", image))
+        if not isinstance(image, str | os.PathLike):
+            found.append(Named(f"image {position}", as_file(image)))
         elif (path := Path(image).expanduser()).is_dir():
             files = [path / file for _, own in image_folders(path, notes) for file in own]
             if not files:

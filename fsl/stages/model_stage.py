@@ -15,6 +15,7 @@ from fsl.data.manifest import Split
 from fsl.errors import UsageError
 from fsl.evaluation.scoring import Protocol, answer
 from fsl.limits import Count
+from fsl.models.backbones import BACKBONES
 from fsl.models.backbones.pretrained import configuration, is_timm
 from fsl.models.checks import check_model
 from fsl.models.cost import training_cost
@@ -118,7 +119,9 @@ class ModelStage(TrainingStage):
         start, ours = load_model(folder), recipe.model
         theirs, size = start.settings, start.dimensions.image_size
         is_published = is_timm(ours.backbone)
-        if theirs.backbone != ours.backbone or (theirs.width != ours.width and not is_published):
+        if theirs.backbone != ours.backbone or (
+            theirs.width != ours.width and ours.backbone in BACKBONES
+        ):
             raise UsageError(
                 f"{folder} has another backbone than the recipe. To start from it, set "
                 f"model.backbone={theirs.backbone} model.width={theirs.width}."

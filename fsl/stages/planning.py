@@ -16,10 +16,10 @@ from fsl.data.opening import open_data, open_format1
 from fsl.errors import UsageError
 from fsl.home import home
 from fsl.listener import Listener
-from fsl.models.backbones.pretrained import is_timm
-from fsl.models.methods import users_code
+from fsl.models.backbones import is_pretrained
 from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import import_model, read_card
+from fsl.models.users import users_code
 from fsl.stages.format1 import FindData, trained_on
 from fsl.stages.runs import Run, choose_name, identify
 from fsl.stages.spec import Import, RunSpec, stages_of, version_of
@@ -98,7 +98,7 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
 
 def _find_start(name: str, recipe: Recipe, options: RunOptions) -> Location:
     """On the driver, so that the workers need not reach the hub."""
-    if is_timm(name):
+    if is_pretrained(name):
         return pretrained_model(name, locate(home()), recipe.image_size, options.format1)
     return options.find_model(name, options.storage)
 

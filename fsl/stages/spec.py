@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from fsl.config.recipe import Recipe
 from fsl.data.leaks import TrainedOn
 from fsl.data.manifest import MANIFEST, Split
-from fsl.models.backbones.pretrained import is_timm
+from fsl.models.backbones import is_pretrained
 from fsl.models.saving import is_intact
 from fsl.records import digest
 from fsl.stages.base import Stage
@@ -69,8 +69,8 @@ class RunSpec:
         return self.splits["val"].sample(recipe.validation.images, recipe.way, recipe.shot)
 
     def untrained_starts(self) -> list[Location]:
-        """The published weights that its stages start from."""
-        return [each.location for name, each in self.imports.items() if is_timm(name)]
+        """The pretrained backbones that its stages start from."""
+        return [each.location for name, each in self.imports.items() if is_pretrained(name)]
 
     def with_recipe(self, recipe: Recipe, run: Run, test: bool) -> "RunSpec":
         splits = {name: split for name, split in self.splits.items() if test or name != "test"}

@@ -17,6 +17,7 @@ def export_mlflow(
     predictor: Predictor, model: str, out: Location | None, name: str | None
 ) -> str | None:
     """Into the folder `out`, and as a version of the registered `name`, whose URI it gives."""
+    predictor.check_inductive("exported")
     with TemporaryDirectory() as temporary:
         copy_model(predictor.folder, folder := locate(temporary))
         predictor.support.save(folder / SUPPORT)

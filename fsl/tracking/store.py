@@ -112,6 +112,14 @@ class Store:
             if not (token := page.token):
                 return found
 
+    def curves(self, run_id: str) -> dict[str, list[tuple[int, float]]]:
+        """Each metric's steps and values."""
+        history = self.client.get_metric_history
+        return {
+            name: sorted((point.step, point.value) for point in history(run_id, name))
+            for name in self.client.get_run(run_id).data.metrics
+        }
+
     def find_trainer(self, model: Location) -> Run | None:
         """The run that logged these weights."""
         weights = read_card(model).weights_sha256[:12]

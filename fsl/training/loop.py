@@ -61,8 +61,9 @@ class Loop:
             self.loader.hold(state.progress.step)
         self._checkpoint_due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         try:
-            while state.progress.step < self.settings.steps:
-                self._stretch()
+            with torch.random.fork_rng(devices=[]):
+                while state.progress.step < self.settings.steps:
+                    self._stretch()
         finally:
             # The last points before a failure are the ones that explain it.
             self.events.send()
@@ -80,6 +81,8 @@ class Loop:
         self.objective.train()
         while True:
             rate = self.settings.rate(progress.step, accuracies)
+            # For a backbone's dropout, so that a run resumes to the same weights.
+            torch.default_generator.manual_seed(hash((plan.seed, progress.step, self.group.rank)))
             total += self._stepper(self.loader(progress.step), rate)
             progress.step += 1
             if self.events.due:

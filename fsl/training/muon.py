@@ -47,7 +47,6 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     # Three kernels a round: on a GPU these products are so small that their number is their cost.
     for _ in range(_ROUNDS):
         gram = matrix @ matrix.T
-        matrix = matrix.addmm(
-            gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
-        )
+        polynomial = gram.addmm(gram, gram, beta=cubic, alpha=quintic)
+        matrix = matrix.addmm(polynomial, matrix, beta=linear)
     return matrix

@@ -41,7 +41,7 @@ class MethodObjective(Objective):
     def __init__(self, model: Method, plan: BatchPlan, frozen: bool = False) -> None:
         super().__init__(model, plan)
         self.frozen = frozen
-        model.backbone.requires_grad_(not frozen)
+        model.backbone.set_trainable(not frozen)
         self.train()
 
     def train(self, mode: bool = True) -> Self:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from fsl.models.fitted import Familiarity, fit_head
-from fsl.models.methods.base import class_means
+from fsl.models.means import class_means
 from fsl.models.whitening import Scatter, spare_rows
 
 SIZES = st.lists(st.integers(1, 6), min_size=2, max_size=20)

@@ -1,4 +1,4 @@
-"""The example in docs/own-method.md, as a user would run it."""
+"""The example in docs/extending.md, as a user would run it."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from fsl.errors import UsageError
 from tests.helpers import make_spec, run_recipe
 
 EXAMPLE = re.search(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/own-method.md").read_text(), re.S
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/extending.md").read_text(), re.S
 )[1]
 OWN = {"model": {"method": "fsl_mine:Manhattan", "width": 16, "scale": 0.2}}
 

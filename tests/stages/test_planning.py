@@ -25,7 +25,7 @@ def test_a_batch_is_raised_to_a_multiple_of_the_workers(patterns):
     notes = Notes()
     stages = make_spec(patterns, {"pretrain.batch": 2}, workers=8, listener=notes).recipe.stages
     fitted = [(s.batch, s.steps, s.lr) for s in stages.values()]
-    assert fitted == [(8, 3, 0.2), (8, 6, 0.006)]
+    assert fitted == [(8, 6, 0.1), (8, 12, 0.006)]
     # The weights decay by as much over the stage.
     for ours, given in zip(
         stages.values(), make_spec(patterns, {"pretrain.batch": 2}).stages, strict=True

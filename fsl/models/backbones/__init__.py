@@ -1,15 +1,19 @@
 """Backbones: [B, 3, H, W] images from 0 to 1, to [B, C, h, w] feature maps."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from fsl.errors import suggest
 from fsl.models.backbones.conv4 import conv4
 from fsl.models.backbones.layers import NormalisedConvolution
-from fsl.models.backbones.pretrained import TimmMaps, configuration, is_timm
+from fsl.models.backbones.pretrained import TimmMaps, configuration, is_timm, native_size
 from fsl.models.backbones.resnet12 import resnet12, resnet12_wide
+from fsl.models.backbones.users import UsersMaps, facts_of
+from fsl.models.users import is_users_name
 
 BACKBONES: dict[str, Callable[[int], nn.Sequential]] = {
     "conv4": conv4,
@@ -19,6 +23,42 @@ BACKBONES: dict[str, Callable[[int], nn.Sequential]] = {
 }
 
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def check_exists(name: str) -> None:
+    """Raises ValueError."""
+    if is_timm(name):
+        configuration(name)
+    elif is_users_name(name):
+        facts_of(name)
+    elif name not in BACKBONES:
+        hint = suggest(name, [*BACKBONES, "timm/NAME"])
+        raise ValueError(
+            f"there is no backbone {name}. {hint} One of your own is named like fsl_module:Class"
+        )
+
+
+def is_pretrained(name: object) -> bool:
+    """Whether it comes with weights. Validation explains a name that is wrong."""
+    with suppress(ValueError):
+        return is_timm(name) or (is_users_name(name) and facts_of(str(name)).has_weights)
+    return False
+
+
+def own_image_size(name: object) -> int | None:
+    """The size that it asks for, if any."""
+    with suppress(ValueError):
+        if is_users_name(name):
+            return facts_of(str(name)).image_size
+        return native_size(str(name)) if is_timm(name) else None
+    return None
+
+
+def modules_of_backbone(name: str) -> list[str]:
+    if is_users_name(name):
+        return [UsersMaps.__module__, name.partition(":")[0]]
+    backbone = BACKBONES.get(name, TimmMaps)
+    return [getattr(backbone, "func", backbone).__module__]
 
 
 class Backbone(nn.Module):
@@ -31,17 +71,23 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, width: int, image_size: int, as_published: bool = True) -> None:
         super().__init__()
+        mean, deviation, self._fixed = _MEAN, _DEVIATION, list[nn.Parameter]()
         if is_timm(name):
             mean, deviation = configuration(name).mean, configuration(name).std
             self.layers = nn.Sequential(TimmMaps(name, image_size, as_published))
+        elif is_users_name(name):
+            self.layers = nn.Sequential(own := UsersMaps(name))
+            mean = getattr(own.network, "input_mean", mean)
+            deviation = getattr(own.network, "input_std", deviation)
+            self._fixed = own.fixed_weights(image_size)
         else:
-            mean, deviation, self.layers = _MEAN, _DEVIATION, BACKBONES[name](width)
-        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))
+            self.layers = BACKBONES[name](width)
+        self.register_buffer("mean", torch.as_tensor(mean, dtype=torch.float32).view(3, 1, 1))
         self.register_buffer(
-            "deviation", torch.tensor(deviation, dtype=torch.float32).view(3, 1, 1)
+            "deviation", torch.as_tensor(deviation, dtype=torch.float32).view(3, 1, 1)
         )
         for layer in self.layers.modules():
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d) and not is_users_name(name):
                 layer.to(memory_format=torch.channels_last)
         with torch.no_grad():
             self.map_shape = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1:]
@@ -50,6 +96,11 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         maps: Tensor = self.layers(self.normalised(images))
         return maps
+
+    def set_trainable(self, is_trainable: bool) -> None:
+        self.requires_grad_(is_trainable)
+        for weight in self._fixed:
+            weight.requires_grad_(False)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The maps after each activation or block, from fine to coarse."""

@@ -1,48 +1,56 @@
 """The methods, a file each. To add one, list it here: it then inherits the contract tests."""
 
-import hashlib
-import importlib
-import inspect
-import re
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, SerializeAsAny
 
 from fsl.errors import suggest
-from fsl.models.backbones import BACKBONES
-from fsl.models.backbones.pretrained import TimmMaps
+from fsl.models.backbones import modules_of_backbone
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
+from fsl.models.methods.baseline_plus import BaselinePlus, BaselinePlusSettings
+from fsl.models.methods.bi_frn import BiFrn, BiFrnSettings
 from fsl.models.methods.can import Can, CanSettings
 from fsl.models.methods.classifier import Classifier, ClassifierSettings
+from fsl.models.methods.deepbdc import DeepBdc, DeepBdcSettings
 from fsl.models.methods.dense import Dense, DenseSettings
+from fsl.models.methods.dn4 import Dn4, Dn4Settings
 from fsl.models.methods.emd import Emd, EmdFcnSettings, EmdSampling, EmdSamplingSettings
+from fsl.models.methods.feat import Feat, FeatSettings
 from fsl.models.methods.forget_update import (
     CausalNetwork,
     ForgetUpdateSettings,
     TcnSettings,
     UpdateOnlySettings,
 )
+from fsl.models.methods.frn import Frn, FrnSettings
 from fsl.models.methods.maml import Maml, MamlSettings
 from fsl.models.methods.matchingnet import MatchingNet, MatchingNetSettings
+from fsl.models.methods.meta_baseline import MetaBaseline, MetaBaselineSettings
 from fsl.models.methods.protonet import ProtoNet, ProtoNetSettings
 from fsl.models.methods.recurrent import GruSettings, LstmSettings, Recurrent
 from fsl.models.methods.relationnet import RelationNet, RelationNetSettings
 from fsl.models.methods.snail import Snail, SnailSettings
+from fsl.models.users import is_users_name, users_object
 
 METHODS: dict[type[MethodSettings], Callable[[Any, Dimensions], Method]] = {
+    BaselinePlusSettings: BaselinePlus,
+    BiFrnSettings: BiFrn,
     CanSettings: Can,
     ClassifierSettings: Classifier,
+    DeepBdcSettings: DeepBdc,
     DenseSettings: Dense,
+    Dn4Settings: Dn4,
     EmdFcnSettings: Emd,
     EmdSamplingSettings: EmdSampling,
+    FeatSettings: Feat,
     ForgetUpdateSettings: CausalNetwork,
+    FrnSettings: Frn,
     GruSettings: Recurrent,
     LstmSettings: Recurrent,
     MamlSettings: Maml,
     MatchingNetSettings: MatchingNet,
+    MetaBaselineSettings: MetaBaseline,
     ProtoNetSettings: ProtoNet,
     RelationNetSettings: RelationNet,
     SnailSettings: Snail,
@@ -51,8 +59,6 @@ METHODS: dict[type[MethodSettings], Callable[[Any, Dimensions], Method]] = {
 }
 
 _SHIPPED = {settings.model_fields["method"].default: settings for settings in METHODS}
-# A model's card names its method, so without the prefix a file could import any module.
-_USERS_OWN = re.compile(r"(fsl_\w+):(\w+)")
 
 
 def settings_class(method: object) -> type[MethodSettings]:
@@ -64,17 +70,14 @@ def settings_class(method: object) -> type[MethodSettings]:
 
 
 def _users_method(name: str) -> type[Method]:
-    if not (match := _USERS_OWN.fullmatch(name)):
+    if not is_users_name(name):
         raise ValueError(
             f"there is no method {name}. {suggest(name, _SHIPPED)} "
             "One of your own is named like fsl_module:Class"
         )
-    try:
-        found = getattr(importlib.import_module(match[1]), match[2], None)
-    except ModuleNotFoundError as error:
-        raise ValueError(f"{name} needs {error.name} installed, or on PYTHONPATH") from error
-    if not (isinstance(found, type) and issubclass(found, Method)):
-        raise ValueError(f"{match[1]} has no subclass of Method called {match[2]}")
+    if not (isinstance(found := users_object(name), type) and issubclass(found, Method)):
+        module, _, own = name.partition(":")
+        raise ValueError(f"{module} has no subclass of Method called {own}")
     return found
 
 
@@ -95,15 +98,6 @@ def build(settings: MethodSettings, dimensions: Dimensions) -> Method:
     return _users_method(settings.method)(settings, dimensions)
 
 
-def users_code(module: str) -> dict[str, str]:
-    """The checksum of a module of the user's, so that the command is a new run after an edit."""
-    if module.startswith("fsl."):
-        return {}
-    return {
-        module: hashlib.sha256(Path(inspect.getfile(sys.modules[module])).read_bytes()).hexdigest()
-    }
-
-
 def is_users(settings: MethodSettings) -> bool:
     return settings.method not in _SHIPPED
 
@@ -111,5 +105,4 @@ def is_users(settings: MethodSettings) -> bool:
 def modules_of(settings: MethodSettings) -> list[str]:
     """Those of its method and of its backbone."""
     method = _users_method(settings.method) if is_users(settings) else METHODS[type(settings)]
-    backbone = BACKBONES.get(settings.backbone, TimmMaps)
-    return [part.__module__ for part in (method, getattr(backbone, "func", backbone))]
+    return [method.__module__, *modules_of_backbone(settings.backbone)]

@@ -1,7 +1,7 @@
 """The interface of every method. B episodes, N classes, S support images, Q queries."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from pydantic import Field, field_validator
@@ -10,15 +10,14 @@ from torch.nn import functional
 
 from fsl.data.episodes import ABSENT, Episodes
 from fsl.data.images import Preprocessing
-from fsl.errors import UsageError, suggest
+from fsl.errors import UsageError
 from fsl.limits import Width
-from fsl.models.backbones import BACKBONES, Backbone
-from fsl.models.backbones.pretrained import configuration, is_timm
+from fsl.models.backbones import Backbone, check_exists
+from fsl.models.means import class_means
 from fsl.models.precision import full_precision, widen
 from fsl.records import Settings
 
 _MOST_COSTLY_CLASSES = 32
-_MOST_CLASSES_IN_A_PRODUCT = 256
 
 
 class BackboneSettings(Settings):
@@ -29,11 +28,7 @@ class BackboneSettings(Settings):
     @field_validator("backbone")
     @classmethod
     def _exists(cls, name: str) -> str:
-        if is_timm(name):
-            configuration(name)
-        elif name not in BACKBONES:
-            hint = suggest(name, [*BACKBONES, "timm/NAME"])
-            raise ValueError(f"there is no backbone {name}. {hint}")
+        check_exists(name)
         return name
 
 
@@ -67,7 +62,7 @@ class Dimensions(Settings):
 
     @property
     def is_untrained(self) -> bool:
-        """Whether it is `timm/NAME`: published weights, under no head that fsl has trained."""
+        """Whether it is a pretrained backbone as it came, under no head that fsl has trained."""
         return not self.base_classes
 
 
@@ -79,6 +74,9 @@ class Method(nn.Module, ABC):
     """Whether each further class costs so much that prediction among many needs a shortlist."""
     keeps_images = False
     """Whether its features are the images, which it passes through the backbone itself."""
+    keeps_examples = False
+    """Whether it reads each support image, and not their mean. They then come class by class, with
+    each class filled to the same length by ABSENT ones."""
     has_global_loss = False
     """Whether its own `loss` trains `linear`. Otherwise that learns from the backbone's maps."""
     widening = 1
@@ -132,6 +130,13 @@ class Method(nn.Module, ABC):
     def project(self, maps: Tensor) -> Tensor:
         """The part of `embed` after the backbone. A frozen backbone's maps enter here."""
 
+    def at_built_size(self, maps: Tensor) -> Tensor:
+        """For a head with a weight for each position, as a stage may train on smaller images."""
+        if maps.shape[2:] == self.map_shape[1:]:
+            return maps
+        resized: Tensor = functional.interpolate(maps, self.map_shape[1:], mode="bilinear")
+        return resized
+
     def vectors(self, features: Tensor) -> Tensor:
         """[images, D], for measuring how classes spread."""
         return features.flatten(1)
@@ -163,7 +168,7 @@ class Method(nn.Module, ABC):
             0, episodes.queries.flatten(), episodes.base_labels().flatten(), "amax"
         )
         with full_precision(maps):
-            logits = self.linear(widen(maps).flatten(2).mT).mT
+            logits = self.linear(positions(maps)).mT
             return loss + self.settings.global_weight * dense_loss(logits[None], labels[None])
 
     def logits(self, features: Tensor, episodes: Episodes) -> Tensor:
@@ -194,21 +199,47 @@ class Method(nn.Module, ABC):
         return {}
 
 
-def class_means(support: Tensor, labels: Tensor, way: int) -> Tensor:
-    if way > _MOST_CLASSES_IN_A_PRODUCT:
-        # A table of classes by images would grow with the square of the classes.
-        episodes = zip(support, labels, labels != ABSENT, strict=True)
-        return torch.stack([means_by_class(x[has], y[has], way) for x, y, has in episodes])
-    members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
-    with full_precision(support):
-        shares = members.to(support.dtype) / members.sum(-1, keepdim=True)
-        return (shares @ support.flatten(2)).view(-1, way, *support.shape[2:])
+class HeadOn(Method):
+    """Another head on a model's backbone, for any number of classes. It is never trained."""
+
+    def __init__(self, model: Method) -> None:
+        # Not Method's, which would build a backbone of its own.
+        nn.Module.__init__(self)
+        self.settings, self.dimensions = model.settings, model.dimensions
+        self.backbone = model.backbone
+
+    @property
+    def fewest_classes(self) -> int:
+        return 2
+
+    def check_way(self, way: int) -> None:
+        """Any will do."""
+
+    def project(self, maps: Tensor) -> Tensor:
+        return maps
 
 
-def means_by_class(values: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """[classes, ...] for [S, ...] values and their [S] labels."""
-    sums = values.new_zeros(classes, *values.shape[1:]).index_add_(0, labels, values)
-    return sums / labels.bincount(minlength=classes).view(-1, *[1] * (values.ndim - 1))
+class Examples(NamedTuple):
+    """All positions of each class's images, for a method that `keeps_examples`."""
+
+    positions: Tensor
+    """[B, N, M·h·w, C]."""
+    is_present: Tensor
+    """[B, N, M·h·w]."""
+
+    @classmethod
+    def of(cls, support: Tensor, labels: Tensor, way: int) -> Self:
+        is_present = (labels != ABSENT)[..., None].expand(support.shape[:3])
+        return cls(*(torch.unflatten(x.flatten(1, 2), 1, (way, -1)) for x in (support, is_present)))
+
+
+def positions(maps: Tensor) -> Tensor:
+    """[images, C, h, w] to [images, h·w, C]."""
+    return widen(maps).flatten(2).mT
+
+
+def pooled(maps: Tensor) -> Tensor:
+    return widen(maps).mean((2, 3))
 
 
 def dense_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -65,10 +65,7 @@ class SequenceMethod(Method):
         self.step_width = (dimensions.way + 1) * settings.channel_vector
 
     def project(self, maps: Tensor) -> Tensor:
-        if maps.shape[2:] != self.map_shape[1:]:
-            # A stage may train on smaller images, and the squeeze has a weight for each position.
-            maps = functional.interpolate(maps, self.map_shape[1:], mode="bilinear")
-        vectors: Tensor = self.squeeze(maps)
+        vectors: Tensor = self.squeeze(self.at_built_size(maps))
         return vectors
 
     def rate_factors(self) -> dict[str, float]:

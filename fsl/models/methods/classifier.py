@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
+from fsl.models.means import class_means
+from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.methods.protonet import cosine_logits
 from fsl.models.precision import full_precision, widen
 

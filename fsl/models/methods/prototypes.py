@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means, dense_loss
+from fsl.models.means import class_means
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, dense_loss
 from fsl.models.modulation import Modulation
 from fsl.models.precision import full_precision, widen
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.models.backbones.layers import NormalisedConvolution
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
+from fsl.models.means import class_means
+from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import widen
 
 _WIDTH, _HIDDEN = 64, 8
@@ -43,7 +44,7 @@ class RelationNet(Method):
         self.train()
 
     def project(self, maps: Tensor) -> Tensor:
-        return widen(maps).contiguous()
+        return widen(self.at_built_size(maps)).contiguous()
 
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> Tensor:
         return _by_episode(self.of_class, class_means(support, labels, way))

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from fsl.limits import Width
 from fsl.models.causal import UpdateBlock
-from fsl.models.methods.base import Dimensions, Method, MethodSettings, class_means
+from fsl.models.means import class_means
+from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import widen
 
 _KEYS = (64, 256, 512)
@@ -76,7 +77,7 @@ class Snail(Method):
         self.predictor = nn.Linear(width, dimensions.way)
 
     def project(self, maps: Tensor) -> Tensor:
-        return widen(self.embedding(maps.flatten(1)))
+        return widen(self.embedding(self.at_built_size(maps).flatten(1)))
 
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> list[Tensor]:
         """The support's steps, as they enter each layer."""

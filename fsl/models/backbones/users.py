@@ -1,0 +1,87 @@
+"""The user's own `torch.nn.Module` as a backbone."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fsl.errors import UsageError, first_line
+from fsl.models.users import users_object
+
+
+class Facts(NamedTuple):
+    has_weights: bool
+    """Whether its constructor loads trained ones, and does not draw them."""
+    image_size: int | None
+
+
+class UsersMaps(nn.Module):
+    """A vector becomes a map of one position."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name, self.network = name, _built(name, _maker(name))
+
+    def forward(self, images: Tensor) -> Tensor:
+        # In torch's usual layout, as a `view` fails on any other.
+        maps = self.network(images.contiguous())
+        is_tensor = isinstance(maps, Tensor)
+        if not (is_tensor and maps.ndim in (2, 4) and maps.shape[0] == images.shape[0]):
+            found = list(maps.shape) if is_tensor else f"a {type(maps).__name__}"
+            raise UsageError(
+                f"{self.name} makes {found} of images of {list(images.shape)}. A backbone makes "
+                "one tensor: [images, channels, height, width], or [images, features]."
+            )
+        result: Tensor = maps if maps.ndim == 4 else maps[..., None, None]
+        return result
+
+    def fixed_weights(self, image_size: int) -> list[nn.Parameter]:
+        """Those that it freezes, and those that it never uses, such as an old classifier's."""
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        try:
+            with torch.enable_grad():
+                output = self.eval()(torch.zeros(2, 3, image_size, image_size)).sum()
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise UsageError(
+                f"{self.name} fails on images of {image_size} px: {first_line(error)}. If it reads "
+                "another size, set image_size."
+            ) from error
+        used = set[nn.Parameter]()
+        if output.requires_grad:
+            slopes = torch.autograd.grad(output, weights, allow_unused=True)
+            used = {w for w, slope in zip(weights, slopes, strict=True) if slope is not None}
+        return [weight for weight in self.parameters() if weight not in used]
+
+
+def facts_of(name: str) -> Facts:
+    """Raises ValueError if there is no such backbone."""
+    return _facts(name, _maker(name))
+
+
+@functools.cache
+def _facts(name: str, maker: Callable[[], object]) -> Facts:
+    # Drawn weights differ between two builds, and loaded ones do not.
+    with torch.random.fork_rng(devices=[]):
+        first, second = _built(name, maker), _built(name, maker)
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
+    balance = sum(a.numel() * (1 if torch.equal(a, b) else -1) for a, b in pairs if a.ndim > 1)
+    return Facts(balance >= 0, getattr(first, "image_size", None))
+
+
+def _maker(name: str) -> Callable[[], object]:
+    maker = users_object(name)
+    if isinstance(maker, nn.Module) or not callable(maker):
+        raise ValueError(f"{name} must be a subclass of torch.nn.Module, or a function for one")
+    return maker
+
+
+def _built(name: str, maker: Callable[[], object]) -> nn.Module:
+    try:
+        network = maker()
+    except (TypeError, OSError) as error:
+        raise UsageError(f"Cannot build {name}, with no arguments: {first_line(error)}.") from error
+    if not isinstance(network, nn.Module):
+        raise UsageError(f"{name}() gives a {type(network).__name__}, and not a torch.nn.Module.")
+    return network
