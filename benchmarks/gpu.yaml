@@ -1,5 +1,14 @@
 # The runs of `python -m benchmarks.gpu`, in order: a recipe and its overrides.
 
+forget-update: {recipe: forget-update}
+protonet: {recipe: protonet}
+
+protonet-resnet12: {recipe: protonet-resnet12, gpu.compile: true}
+dense-resnet12: {recipe: dense-resnet12, after: protonet-resnet12}
+can-resnet12: {recipe: can-resnet12, after: protonet-resnet12}
+emd-fcn-resnet12: {recipe: emd-fcn-resnet12, after: protonet-resnet12}
+emd-sampling-resnet12: {recipe: emd-sampling-resnet12, after: protonet-resnet12}
+
 # The published protocol of CAN, in full.
 paper-can: {recipe: paper/can, gpu.compile: true}
 

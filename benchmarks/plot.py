@@ -15,7 +15,7 @@ OURS, THEIRS = "#1668b3", "#c4571a"
 RECIPES = (
     "protonet",
     *(f"{name}-frozen" for name in ("forget-update", "update-only", "tcn", "gru", "lstm")),
-    *("matchingnet", "relationnet", "maml", "snail"),
+    *("matchingnet-frozen", "relationnet-frozen", "snail-frozen", "maml"),
 )
 
 

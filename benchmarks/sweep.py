@@ -32,6 +32,7 @@ RECIPES = (
     *("protonet", "forget-update", "update-only", "tcn", "gru", "lstm"),
     *("matchingnet", "relationnet", "maml", "snail", "can"),
     *("csei-can", "csei-dense", "csei-emd-fcn", "csei-emd-sampling"),
+    *("frn", "bi-frn", "feat", "deepbdc", "dn4", "baseline++", "meta-baseline"),
 )
 
 

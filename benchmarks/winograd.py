@@ -11,7 +11,8 @@ from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
 from benchmarks.timing import steps_per_second
 from fsl.models.backbones import winograd
 
-RECIPES = {"backbone": {}, "protonet-resnet12": {"episodic.batch": 1}}
+EPISODE = {"batch": 1, "way": 10, "shot": 1, "queries": 5, "optimizer": "sgd"}
+RECIPES = {"backbone": {}, "protonet-resnet12": {f"episodic.{k}": v for k, v in EPISODE.items()}}
 
 
 def images_per_second(data, recipe, convolution):

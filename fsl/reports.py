@@ -4,8 +4,9 @@ import csv
 import html
 import io
 import json
+import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from fsl.records import Settings
@@ -77,10 +78,15 @@ class Score(Settings):
 
     @classmethod
     def mean(cls, by_seed: Sequence["Score"]) -> "Score":
-        """Of models on the same episodes, whose mean interval is no narrower than the true one."""
+        """Of models on the same episodes. With several, `ci95` covers the training seed too."""
+        accuracies, of_seeds = [score.accuracy for score in by_seed], 0.0
+        if (count := len(by_seed)) > 1:
+            from scipy.special import stdtrit
+
+            of_seeds = stdtrit(count - 1, 0.975) * stdev(accuracies) / math.sqrt(count)
         return cls(
-            accuracy=fmean(score.accuracy for score in by_seed),
-            ci95=fmean(score.ci95 for score in by_seed),
+            accuracy=fmean(accuracies),
+            ci95=math.hypot(fmean(score.ci95 for score in by_seed), of_seeds),
             episodes=by_seed[0].episodes,
             episode_ci95=fmean(score.episode_ci95 or score.ci95 for score in by_seed),
         )

@@ -23,7 +23,7 @@ def load(
     support: Source | Iterable[Source] = (),
     *,
     head: str | None = None,
-    precision: Literal["auto", "bfloat16", "float32"] = "float32",
+    precision: Literal["auto", "bfloat16", "float32"] = "auto",
     skip_bad: bool = False,
     cache: bool = True,
     storage: str | None = None,

@@ -21,7 +21,8 @@ Head = Annotated[
     Option(metavar="NAME", help=f"{HEADS_HELP} Default: the support decides."),
 ]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where it is native.")
+    Literal["auto", "float32", "bfloat16"],
+    Option(help="auto: bfloat16 where it is native and cannot change a label."),
 ]
 Cache = Annotated[bool, Option(help="Keep embeddings in FSL_HOME, for the next command.")]
 
@@ -32,7 +33,7 @@ def check(
     support: Support,
     head: Head = None,
     sheet: Annotated[str | None, Option(metavar="FILE.png", help="Draw the suspects.")] = None,
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     skip_bad: SkipBad = False,
     cache: Cache = True,
     storage: Storage = None,
@@ -80,7 +81,7 @@ def predict(
         str | None, Option(metavar="FILE", help="Save the embedded support, to give it again.")
     ] = None,
     sheet: Annotated[str | None, Option(metavar="FILE.png", help="Draw a contact sheet.")] = None,
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     skip_bad: SkipBad = False,
     cache: Cache = True,
     storage: Storage = None,
@@ -143,7 +144,7 @@ def embed(
     model: Model,
     images: Annotated[list[str], Argument(metavar="IMAGE_OR_DIR...")],
     out: Annotated[str, Option(metavar="FILE.npz", help="Or FILE.npy, without the names.")],
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     skip_bad: SkipBad = False,
     cache: Cache = True,
     storage: Storage = None,

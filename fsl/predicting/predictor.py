@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from fsl.models.rules import is_transductive
 from fsl.models.saving import load_model, read_card
 from fsl.predicting.cache import FILE, Cache
 from fsl.predicting.classifier import Classifier
+from fsl.predicting.close_calls import IMAGES_TO_MEASURE, CloseCalls
 from fsl.predicting.embedding import Embedded, Embedding
 from fsl.predicting.reading import (
     AnyImage,
@@ -54,7 +56,9 @@ class Predictor:
         cache: bool = False,
         listener: Listener = LOG,
     ) -> None:
-        self.hardware, self._skip_bad = Hardware.detect(precision), skip_bad
+        """With `auto`, only the images to name are embedded in bfloat16, and only where it pays."""
+        self._quick, self._skip_bad = Hardware.detect(precision), skip_bad
+        self.hardware = Hardware.detect("float32") if precision == "auto" else self._quick
         self._head, self._listener = head_named(head), listener
         self._cache_file = home() / FILE if cache else None
         if problem := gpu_problem():
@@ -286,7 +290,11 @@ class Predictor:
 
     def _scored(self, images: Sequence[Named]) -> Iterator[tuple[list[Embedded], Tensor, Tensor]]:
         classifier = self.classifier()
-        blocks = self._embedded(images, self.preprocessing, "predicting")
+        # A trained model's backbone is small, so that decoding takes most of the time.
+        is_quick = self._quick != self.hardware and self.model.dimensions.is_untrained
+        is_quick &= len(images) > 2 * IMAGES_TO_MEASURE and not is_transductive(classifier.name)
+        hardware, close_calls = self._quick if is_quick else self.hardware, CloseCalls()
+        blocks = self._embedded(images, self.preprocessing, "predicting", hardware)
         if is_transductive(classifier.name):
             if not len(self.classes) <= len(images) <= _MOST_JOINT_QUERIES:
                 raise UsageError(
@@ -299,17 +307,34 @@ class Predictor:
             )
             blocks = _as_one(blocks)
         for block, rows in blocks:
-            with torch.no_grad(), self.hardware.autocast():
-                logits, familiarities = classifier(rows.to(self.hardware.device))
+            logits, familiarities = self._classified(rows)
+            if is_quick:
+                own = [images[each.position] for each in block]
+                close_calls.settle(logits, familiarities, partial(self._exactly, own))
             yield block, logits, familiarities
 
+    @torch.no_grad()
+    def _classified(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        with self.hardware.autocast():
+            logits, familiarities = self.classifier()(rows.to(self.hardware.device))
+        return logits, familiarities
+
+    def _exactly(self, images: Sequence[Named], places: list[int]) -> tuple[Tensor, Tensor]:
+        blocks = self._embedded([images[place] for place in places], self.preprocessing)
+        return self._classified(torch.cat([rows for _, rows in blocks]))
+
     def _embedded(
-        self, images: Sequence[Named], preprocessing: Preprocessing, activity: str
+        self,
+        images: Sequence[Named],
+        preprocessing: Preprocessing,
+        activity: str | None = None,
+        hardware: Hardware | None = None,
     ) -> Iterator[tuple[list[Embedded], Tensor]]:
-        listener, unreadable = self._listener, dict[str, str]()
+        listener, unreadable = self._listener if activity else Listener(), dict[str, str]()
+        activity, hardware = activity or "", hardware or self.hardware
         listener.activity(activity, 0, len(images))
         with closing(Cache(self._cache_file, listener.note)) as cache:
-            how = Embedding(self.embedder, self.support.model, self.hardware, preprocessing, cache)
+            how = Embedding(self.embedder, self.support.model, hardware, preprocessing, cache)
             for block, rows in how.blocks(images, unreadable):
                 yield block, rows
                 listener.activity(activity, block[-1].position + 1, len(images))

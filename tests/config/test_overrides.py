@@ -59,7 +59,7 @@ def test_a_recipe_with_the_shared_pretraining_changes_nothing_that_it_reads():
     assert all(reads(each) == reads(base) for each in sharing)
 
 
-@pytest.mark.parametrize("name", ["forget-update", "update-only", "tcn", "gru", "lstm"])
+@pytest.mark.parametrize("name", ["forget-update", "update-only", "tcn", "gru", "lstm", "snail"])
 def test_a_sequence_model_trains_its_own_backbone_and_in_format_1_a_frozen_one(name):
     today, earlier = (RecipeFile(name).resolve({}, format1).recipe for format1 in (False, True))
     assert today.model.method == earlier.model.method == name
@@ -114,3 +114,8 @@ def test_a_printed_recipe_reads_back_the_same(name, tmp_path):
     text = yaml.safe_dump(recipe(name).model_dump(mode="json"), sort_keys=False)
     (tmp_path / "copy.yaml").write_text(text)
     assert recipe(str(tmp_path / "copy.yaml")) == recipe(name)
+
+
+def test_format_1_reads_a_recipe_as_it_was_released():
+    today, earlier = (RecipeFile("protonet-resnet12").resolve({}, f).recipe for f in (False, True))
+    assert [each.stages["pretrain"].kind for each in (today, earlier)] == ["episodic", "classify"]

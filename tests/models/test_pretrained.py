@@ -16,10 +16,11 @@ from fsl.models.backbones import Backbone
 from fsl.models.backbones.pretrained import TimmMaps
 from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import load_model
+from fsl.predicting.close_calls import CloseCalls
 from fsl.predicting.predictor import Predictor
 from fsl.stages.runner import run_stages
 from fsl.storage import locate
-from tests.helpers import make_spec, run_recipe, save
+from tests.helpers import make_spec, run_recipe, save, write_folders
 
 VIT, RESNET = "timm/test_vit.r160_in1k", "timm/test_resnet.r160_in1k"
 SHORT = {"episodic.steps": 3, "episodic.validations": 1, "image_size": 64, "test.episodes": 20}
@@ -180,3 +181,33 @@ def test_predicts_and_exports_without_training(published, patterns_folder, tmp_p
     probabilities, _, _ = session.run(None, {"images": images.astype(np.float32) / 255})
     np.testing.assert_allclose(probabilities, predictor.probabilities(files), atol=2e-4)
     assert b"site-packages" not in (tmp_path / "vit.onnx").read_bytes()
+
+
+def test_where_bfloat16_is_native_it_is_used_and_changes_no_label(published, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    # The classes are alike, so that calls are close.
+    write_folders(tmp_path / "support", "abc", 4)
+    queries = write_folders(tmp_path, ["new"], 120)
+    folder = pretrained_model(VIT, locate(tmp_path), 32)
+    exact, mixed, rounded = (
+        Predictor(folder, "own", precision).add_support(tmp_path / "support").probabilities(queries)
+        for precision in ("float32", "auto", "bfloat16")
+    )
+    assert torch.equal(mixed.argmax(1), exact.argmax(1))
+    assert 16 < ((mixed - exact).abs().amax(1) < 2e-6).sum() < 110
+    assert ((rounded - exact).abs().amax(1) < 2e-6).sum() < 16
+
+
+def test_a_label_that_rounding_has_changed_is_put_right():
+    torch.manual_seed(0)
+    exact, calls, asked = torch.randn(400, 5), CloseCalls(), []
+    logits = exact + 0.05 * torch.randn_like(exact)
+    assert (logits.argmax(1) != exact.argmax(1)).sum() > 5
+    for block, truth in zip(logits.split(8), exact.split(8), strict=True):
+
+        def exactly(rows, truth=truth):
+            asked.extend(rows)
+            return truth[rows], torch.ones(len(rows))
+
+        calls.settle(block, torch.zeros(8), exactly)
+    assert torch.equal(logits.argmax(1), exact.argmax(1)) and len(asked) < 250

@@ -16,6 +16,7 @@ from fsl.listener import Listener
 from fsl.models.embedder import Embedder
 from fsl.models.methods.protonet import ProtoNet
 from fsl.predicting import cache
+from fsl.predicting.reading import read_class_folders
 from fsl.predicting.sorting import sort_into
 from fsl.reports import Prediction
 from tests.helpers import Notes, photograph, run_recipe, save, write_classes, write_folders
@@ -266,3 +267,10 @@ def test_onnx_has_the_fitted_head_and_the_familiarity(published, support, tmp_pa
     assert labels.tolist() == [each.label for each in expected]
     assert probabilities.max(1) == pytest.approx([each.probability for each in expected], abs=2e-3)
     assert familiarity == pytest.approx([each.familiarity for each in expected], abs=5e-3)
+
+
+def test_an_empty_class_folder_is_named(tmp_path):
+    write_folders(tmp_path, ["cat", "dog"])
+    (tmp_path / "owl").mkdir()
+    labels, _ = read_class_folders([tmp_path], [], notes := [])
+    assert set(labels) == {"cat", "dog"} and "without images: owl" in str(notes)

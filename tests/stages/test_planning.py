@@ -64,7 +64,7 @@ def test_a_shipped_stage_trains_near_the_size_that_is_scored(patterns, overrides
 
 def test_recipes_and_shots_share_the_pretraining(patterns):
     small = {"image_size": 32, "model.width": 8, "validation.episodes": 2, "queries": 1}
-    runs = [("protonet", 1), ("forget-update-frozen", 5), ("snail", 2)]
+    runs = [("protonet", 1), ("forget-update-frozen", 5), ("snail-frozen", 2)]
     reused = [
         run_recipe(patterns, small | {"shot": shot}, recipe, budget=1e-6, test=False)[1].reused
         for recipe, shot in runs

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fsl.config.files import parse_overrides, shipped
 from fsl.config.overrides import resolve
 from fsl.errors import UsageError
+from fsl.reports import Score
 from fsl.storage import locate
 from fsl.tune.search import SHIPPED, Search, resolve_search
 from fsl.tune.trials import TrialStore
@@ -107,3 +108,10 @@ def test_proposals_close_in_on_the_best_value():
     found = Search(recipe="x", space={"x": {"low": 0.0, "high": 1.0}}, trials=30)
     misses = [abs(point["x"] - 0.8) for point in proposed(found, lambda p: -abs(p["x"] - 0.8))]
     assert median(misses[15:]) < median(misses[:10]) / 2
+
+
+def test_a_mean_over_seeds_has_an_interval_that_covers_the_seed():
+    scores = [Score(accuracy=value, ci95=0.01, episodes=9) for value in (0.5, 0.52, 0.54)]
+    assert Score.mean(scores[:1]).ci95 == 0.01
+    # Student's t is 4.303 for three values.
+    assert Score.mean(scores).ci95 == pytest.approx((0.01**2 + 4.303**2 * 0.02**2 / 3) ** 0.5, 1e-3)

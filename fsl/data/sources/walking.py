@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from fsl.data.sources.names import is_hidden, is_image, spelling, split_mentioned
-from fsl.errors import UsageError
+from fsl.errors import UsageError, some
 
 
 def image_folders(root: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath, list[str]]]:
@@ -17,7 +17,7 @@ def image_folders(root: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath,
     def refuse(error: OSError) -> None:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.")
 
-    others = 0
+    others, empty = 0, []
     for directory, children, names in os.walk(root, onerror=refuse, followlinks=True):
         here = Path(directory)
         if here.is_symlink() and _leads_back(here, root):
@@ -31,6 +31,10 @@ def image_folders(root: Path, notes: list[str]) -> Iterator[tuple[PurePosixPath,
             folder = PurePosixPath(here.relative_to(root).as_posix())
             prefix = f"{folder}/" if folder.parts else ""
             yield folder, [_as_text(prefix + name) for name in images]
+        elif not children and here != root:
+            empty.append(here.relative_to(root).as_posix())
+    if empty:
+        notes.append(f"Passed over {len(empty)} folder(s) without images: {some(empty)}.")
     if others:
         notes.append(f"Passed over {others} hidden or non-image file(s).")
 
