@@ -13,7 +13,7 @@ from fsl.records import Settings
 
 NONE_OF_THESE = "(none of these)"
 
-_ONLY_FOR_PROGRAMS = {"run_id", "tracking_uri", "output", "variance", "against_variance", "stages"}
+_ONLY_FOR_PROGRAMS = {"run_id", "tracking_uri", "output", "variance", "against_variance"}
 _PAIRED, _ROWS_IN_A_NOTEBOOK = {"gain", "difference", "gain_over_untrained"}, 10
 
 

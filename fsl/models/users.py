@@ -35,13 +35,13 @@ def _imported(name: str) -> ModuleType:
     """As the file now is. A notebook would otherwise store an old version's results as the new."""
     if name not in sys.modules:
         importlib.invalidate_caches()
-        _checksums_at_import.pop(name, None)
-    checksum = _checksum(module := importlib.import_module(name))
-    if _checksums_at_import.setdefault(name, checksum) != checksum:
+        _checksums_at_import[name] = _checksum(importlib.import_module(name))
+    if _checksums_at_import.get(name) != (checksum := _checksum(module := sys.modules[name])):
+        _checksums_at_import[name] = checksum
         # Python takes its bytecode for current if the file's size and second are the same.
         Path(importlib.util.cache_from_source(inspect.getfile(module))).unlink(missing_ok=True)
-        module, _checksums_at_import[name] = importlib.reload(module), checksum
-    return module
+        del sys.modules[name]
+    return importlib.import_module(name)
 
 
 def _checksum(module: ModuleType) -> str:

@@ -64,7 +64,8 @@ def test_a_sequence_model_trains_its_own_backbone_and_in_format_1_a_frozen_one(n
     today, earlier = (RecipeFile(name).resolve({}, format1).recipe for format1 in (False, True))
     assert today.model.method == earlier.model.method == name
     assert all(s.method(today) == today.model and s.trains_backbone for s in today.stages.values())
-    assert earlier.stages == recipe("forget-update-frozen").stages
+    frozen = "snail-frozen" if name == "snail" else "forget-update-frozen"
+    assert earlier.stages == recipe(frozen).stages
 
 
 def test_erase_keys_add_the_stages_that_they_need():

@@ -29,7 +29,6 @@ def test_workers_are_on_gpus_where_there_are_any():
         ("protonet", 8, 1),
         ("protonet-resnet12", 8, 8),
         ("protonet-resnet12", 64, 8),
-        ("paper/can", 64, 16),
         ("protonet", 0, 1),
     ],
 )

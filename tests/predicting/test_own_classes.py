@@ -108,7 +108,7 @@ def test_a_call_that_fails_changes_nothing(tiny_model, support, tmp_path):
     predictor = api.load(tiny_model)
     with pytest.raises(UsageError, match="not in class folders"):
         predictor.add_support(tmp_path / "saved", tmp_path / "strangers")
-    for wrong in (np.zeros((9, 9, 3)), io.BytesIO(b"a\nb"), 3):
+    for wrong in (None, io.BytesIO(b"a\nb"), 3):
         with pytest.raises(UsageError, match="An image is"):
             predictor.add("new", wrong)
     assert predictor.classes == []
