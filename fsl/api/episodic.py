@@ -1,10 +1,12 @@
 """Episodes, for a loop of the user's own."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fsl.api.finding import find_storage
 from fsl.api.notebook import PROGRESS
+from fsl.errors import UsageError
 from fsl.listener import Listener
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ class Episode(NamedTuple):
 
 def episodes(
     data: "Data",
-    split: str = "train",
+    split: str | None = None,
     *,
     count: int = 100,
     way: int = 5,
@@ -53,12 +55,21 @@ def episodes(
 
     task = {"way": way, "shot": shot, "queries": queries, "seed": seed}
     protocol = Protocol.of_request(episodes=max(2, count), **task)
+    if not isinstance(augment, Mapping | None):
+        raise UsageError(
+            'augment is a dict, such as {"min_side": 0.6}, or {} for flips and shifts.'
+        )
     augmentation = None if augment is None else Augmentation.of_request(**augment)
+    split = split or ("train" if isinstance(data, str | os.PathLike | Mapping) else "all")
     dataset = open_data(data, root := find_storage(storage), listener, split != "all")
     # Not as `evaluate` reads a folder, whose test classes are then all that a model has not seen.
     dataset = replace(dataset, is_from_folder=False)
     images = unseen_split(dataset, split, TrainedOn(), shot, root, listener)
     listener.note_all(images.check_episodes(way, shot))
+    if split != "all" and dataset.manifest.splits_are_drawn:
+        listener.note(f'These are the {len(images.classes)} {split} classes. "all" gives them all.')
+    if images.usable_classes(shot + queries - 1) < images.usable_classes(shot):
+        listener.note(f"A class of under {shot + queries} images gives fewer queries.")
     listener.activity("loading images")
     cpu = Hardware(torch.device("cpu"), torch.float32)
     pool = load_pool(replace(images, framing="whole"), image_size, cpu)

@@ -4,8 +4,9 @@ import os
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from fsl.api.finding import find_data, find_model, find_storage
+from fsl.api.finding import find_data, find_model, find_storage, model_name
 from fsl.api.notebook import PROGRESS
+from fsl.errors import UsageError
 from fsl.listener import Listener
 from fsl.reports import EvaluateReport, as_csv
 from fsl.storage import Location, locate_new
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fsl.models.methods.base import Method
 
 _EPISODES, _EPISODES_OF_ALL_CLASSES = 2000, 50
+_IMAGE_SIZE = 84
 
 
 class _Scored(NamedTuple):
@@ -25,15 +27,16 @@ class _Scored(NamedTuple):
     """None for a function."""
 
 
-def _scored(model: "str | Embed", image_size: int, storage: Location) -> _Scored:
+def _scored(model: "str | Embed", image_size: int | None, storage: Location) -> _Scored:
     from fsl.evaluation.function import model_of
     from fsl.models.saving import load_model
 
     if callable(model):
+        image_size = image_size or int(getattr(model, "image_size", _IMAGE_SIZE))
         return _Scored(
             getattr(model, "__name__", type(model).__name__), model_of(model, image_size)
         )
-    folder = find_model(name := os.fspath(model), storage)
+    folder = find_model(name := model_name(model), storage)
     return _Scored(name, load_model(folder), folder)
 
 
@@ -51,7 +54,7 @@ def evaluate(
     mirror: bool | None = None,
     rows: str | None = None,
     include_trained: bool = False,
-    image_size: int = 84,
+    image_size: int | None = None,
     storage: str | None = None,
     listener: Listener = PROGRESS,
 ) -> EvaluateReport:
@@ -81,11 +84,17 @@ def evaluate(
     root, table = find_storage(storage), locate_new(rows) if rows else None
     scored = [_scored(each, image_size, root) for each in (model, against) if each is not None]
     models, folders = [each.model for each in scored], [s.folder for s in scored if s.folder]
+    if image_size and len(folders) == len(models):
+        raise UsageError(
+            "image_size is for a function. A model reads the size that it was made for."
+        )
     card, usual_way = read_card(folders[0]) if folders else None, models[0].dimensions.way
     heads = [head_named(head) or default_head(models[0]), *map(default_head, models[1:])]
     if mirror is not None:
         for each in models:
             each.set_mirror(mirror)
+    if len({each.settings.mirror for each in models}) > 1:
+        listener.note("Only one of the two sees mirror images. --mirror or --no-mirror evens that.")
     models = [*map(with_head, models, heads)]
     if episodes is None:
         episodes = _EPISODES_OF_ALL_CLASSES if way == "all" else _EPISODES

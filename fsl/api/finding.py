@@ -4,11 +4,24 @@ import os
 
 from fsl.errors import UsageError
 from fsl.home import home
+from fsl.reports import TrainReport, TuneReport
 from fsl.storage import Location, locate, locate_output
 
 
 def find_storage(uri: str | None) -> Location:
     return locate_output(uri or os.environ.get("FSL_STORAGE") or home())
+
+
+def model_name(model: object) -> str:
+    """A MODEL, from what a program may hold instead."""
+    if isinstance(model, TrainReport | TuneReport):
+        return model.model if isinstance(model, TrainReport) else model.best.model
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(
+            f"A model is a name, a path or a training's report, and not a {type(model).__name__}. "
+            "Put a network of your own into a file fsl_module.py, and name it fsl_module:Class."
+        )
+    return os.fsdecode(model)
 
 
 def find_model(model: str, storage: Location) -> Location:

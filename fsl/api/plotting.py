@@ -18,7 +18,7 @@ def plot(result: TrainReport | EvaluateReport | Episode) -> "Image.Image":
         case TrainReport():
             from fsl.tracking.store import Store
 
-            return charts.draw_curves(Store().curves(result.run_id))
+            return charts.draw_curves(Store().curves(result.run_id), list(result.stages))
         case EvaluateReport():
             return charts.draw_classes(result)
         case Episode():

@@ -3,16 +3,17 @@
 import io
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
-from fsl.api.finding import find_model, find_storage
+from fsl.api.finding import find_model, find_storage, model_name
 from fsl.api.notebook import PROGRESS
 from fsl.errors import UsageError
 from fsl.listener import Listener
-from fsl.reports import CheckReport, EmbedReport, ExportReport
+from fsl.reports import CheckReport, EmbedReport, ExportReport, Report
 from fsl.storage import locate_new, locate_output
 
 if TYPE_CHECKING:
+    from fsl.data.sources.memory import Labelled
     from fsl.predicting.predictor import Predictor
 
 Source = str | os.PathLike[str]
@@ -29,13 +30,21 @@ def load(
     storage: str | None = None,
     listener: Listener = PROGRESS,
 ) -> "Predictor":
-    """A classifier for the classes in `support`: folders of class folders, or saved supports."""
+    """A classifier for the classes in `support`: class folders, saved supports, or a Dataset."""
     listener.activity("loading the model")
     from fsl.predicting.predictor import Predictor
 
-    folder = find_model(os.fspath(model), find_storage(storage))
+    folder = find_model(model_name(model), find_storage(storage))
     predictor = Predictor(folder, head, precision, skip_bad, cache, listener)
+    if _is_labelled(support):
+        return predictor.add_labelled(support)
     return predictor.add_support(*_listed(support))
+
+
+def _is_labelled(support: Any) -> "TypeGuard[Labelled]":
+    """And no list of paths."""
+    is_indexed = hasattr(support, "__getitem__") and len(support) > 0
+    return is_indexed and not isinstance(support[0], str | os.PathLike)
 
 
 def check(
@@ -53,14 +62,19 @@ def check(
     from fsl.predicting.checking import check_support
 
     file, found = locate_new(sheet) if sheet else None, []
-    names, sources = [os.fspath(each) for each in _listed(models)], _listed(support)
+    names = [model_name(each) for each in _listed(models)]
+    sources: Any = support if _is_labelled(support) else _listed(support)
     # A misspelt name should not wait for the models before it.
     for name in names[1:]:
         find_model(name, find_storage(options.get("storage")))
     for name in names:
         predictor = load(name, sources, listener=listener, **options)
         report = check_support(predictor, name, is_timed=len(names) > 1)
-        files = {source.name for source in predictor.sources.values()}
+        files = {
+            source.name
+            for source in predictor.sources.values()
+            if isinstance(source.source, os.PathLike)
+        }
         found.append((report, predictor.preprocessing, files))
     found.sort(key=lambda each: (-(each[0].accuracy or 0), -(each[0].images_per_second or 0)))
     best, preprocessing, files = found[0]
@@ -118,7 +132,7 @@ def export(
     else:
         from fsl.tracking.serving import export_mlflow
 
-        registered = export_mlflow(predictor, os.fspath(model), place, register)
+        registered = export_mlflow(predictor, model_name(model), place, register)
     return ExportReport(
         file=str(place) if place else None,
         registered=registered,
@@ -129,4 +143,4 @@ def export(
 
 
 def _listed(sources: Source | Iterable[Source]) -> list[Source]:
-    return [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    return [sources] if isinstance(sources, str | os.PathLike | Report) else list(sources)

@@ -1,6 +1,7 @@
 """`fsl train` and `fsl erase`: the commands that run stages on workers."""
 
 import importlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fsl.api.finding import find_classifier, find_data, find_model, find_storage
 from fsl.api.notebook import PROGRESS
+from fsl.errors import UsageError
 from fsl.listener import Listener
 from fsl.reports import DryRunReport, EraseReport, StageReport, TrainReport
 
@@ -161,6 +163,11 @@ def _resolver(recipe: str, overrides: Mapping[str, Any] | None, listener: Listen
     listener.activity("starting")
     from fsl.config.overrides import RecipeFile
 
+    if not isinstance(recipe, str | os.PathLike):
+        raise UsageError(
+            f"A recipe is a name or a YAML file, and not a {type(recipe).__name__}. A network of "
+            'your own goes into a file, and overrides={"model.backbone": "fsl_module:Class"}.'
+        )
     resolver = partial(RecipeFile(recipe).resolve, overrides or {})
     resolver(False).check_trains_a_model()
     return resolver

@@ -95,7 +95,7 @@ def unseen_split(
         split.check_present()
     parts, notes = [(split, read_contents(split, storage)) for split in splits], list[str]()
     if len(parts) > 1:
-        parts = [(replace(split, name="combined"), contents) for split, contents in parts]
+        parts = [(replace(split, name="scoring"), contents) for split, contents in parts]
     unseen, _ = without_seen(parts, seen.forbidden_in(name), notes)
     listener.note_all(notes)
     if notes and unseen.usable_classes(shot) < 2:

@@ -9,10 +9,11 @@ from fsl.data.leaks import TrainedOn
 from fsl.errors import UsageError
 from fsl.models.backbones import check_exists, is_pretrained, own_image_size
 from fsl.models.backbones.pretrained import USUAL_SIZE, TimmMaps
+from fsl.models.methods import users_modules
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.protonet import ProtoNet, ProtoNetSettings
 from fsl.models.saving import is_intact, save_model, serialised
-from fsl.models.users import is_users_name
+from fsl.models.users import is_users_name, users_code
 from fsl.records import digest
 from fsl.storage import Location
 
@@ -53,12 +54,13 @@ def pretrained_model(
 
 
 def _users_model(settings: ProtoNetSettings, size: Dimensions, cache: Location) -> Location:
-    """Named after its weights, whose file may have changed. What they have seen is not known."""
+    """Named after its code and weights, which may change. What they have seen is not known."""
     # A part that its constructor draws must not make a new model each time.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = ProtoNet(settings, size)
-    key = digest(settings, size, hashlib.sha256(serialised(model)).hexdigest())
+    code = [users_code(module) for module in users_modules(settings)]
+    key = digest(settings, size, code, hashlib.sha256(serialised(model)).hexdigest())
     if not is_intact(folder := cache / f"pretrained/{key[:20]}"):
         save_model(model, folder, shot=1, recipe={}, trained_on=TrainedOn(is_complete=False))
     return folder

@@ -1,15 +1,19 @@
 """A model on storage: a folder of safetensors weights and JSON. Loading runs no pickled code."""
 
+import copy
 import hashlib
 import json
+import math
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fsl.data.leaks import TrainedOn
 from fsl.errors import DamagedError, UsageError
-from fsl.models.methods import AnyMethodSettings, build
+from fsl.models.methods import AnyMethodSettings, build, users_modules
 from fsl.models.methods.base import Dimensions, Method
 from fsl.records import Record, digest
 from fsl.storage import Location
@@ -18,6 +22,7 @@ CARD, WEIGHTS = "model.json", "model.safetensors"
 FILES = (WEIGHTS, CARD)
 """The card last, as it says that a model is there."""
 
+_PROBE_VALUES, _PROBE_TOLERANCE = 64, 1e-3
 _REMEDY = "Copy the model again, or give the command that trained it again."
 
 
@@ -31,6 +36,8 @@ class ModelCard(Record):
     recipe: dict[str, Any]
     trained_on: TrainedOn | None = None
     """None in format 1."""
+    probe: list[float] | None = None
+    """If the user's code is part of it: what that made of fixed images."""
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -77,6 +84,7 @@ def save_model(
             "weights_sha256": save_weights(model, folder / WEIGHTS),
             "recipe": recipe,
             "trained_on": trained_on,
+            "probe": _probe(copy.deepcopy(model).cpu()) if users_modules(model.settings) else None,
         }
     )
     card.store(folder / CARD)
@@ -107,16 +115,42 @@ def load_model(folder: Location) -> Method:
     """On the CPU, ready for evaluation."""
     card = read_card(folder)
     model = build(card.model, card.dimensions)
-    load_weights(model, folder / WEIGHTS, card.weights_sha256)
+    edited = (
+        f"{' or '.join(users_modules(card.model))} no longer computes what {folder} was trained "
+        "with. Undo the edit, and give the new version another name. Or train again."
+    )
+    try:
+        load_weights(model, folder / WEIGHTS, card.weights_sha256)
+    except UsageError as error:
+        if users_modules(card.model) and is_intact(folder):
+            raise UsageError(edited) from error
+        raise
+    if card.probe:
+        found = _probe(model)
+        tolerance = _PROBE_TOLERANCE * math.hypot(*card.probe)
+        if len(found) != len(card.probe) or math.dist(found, card.probe) > tolerance:
+            raise UsageError(edited)
     return model.eval()
+
+
+@torch.no_grad()
+def _probe(model: Method) -> list[float]:
+    """Not a checksum of the code, which a comment or a second network in its file would change."""
+    way, side = model.dimensions.way, model.dimensions.image_size
+    images = torch.rand(way + 1, 3, side, side, generator=torch.Generator().manual_seed(0))
+    features = model.eval().embed(images)[None]
+    task = model.adapt(features[:, :way], torch.arange(way)[None], way)
+    parts = (part.flatten().float() for part in (features, model.score(task, features[:, way:])))
+    samples = (part[:: 1 + len(part) // _PROBE_VALUES].nan_to_num(0, 0, 0) for part in parts)
+    return torch.cat([functional.normalize(sample, dim=0) for sample in samples]).tolist()
 
 
 def import_model(source: Location, storage: Location) -> Location:
     """A copy under `storage`, in a folder that is named after its content."""
-    copy = storage / f"imports/{digest(read_card(source))[:20]}"
-    if not is_intact(copy):
-        copy_model(source, copy)
-    return copy
+    dest = storage / f"imports/{digest(read_card(source))[:20]}"
+    if not is_intact(dest):
+        copy_model(source, dest)
+    return dest
 
 
 def copy_model(source: Location, dest: Location) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fsl.data.depth import Ranges
 from fsl.data.images import Preprocessing, refuse_unreadable
+from fsl.data.sources.memory import Labelled, labelled_files
 from fsl.errors import UsageError, some
 from fsl.hardware import Hardware, Precision, gpu_problem
 from fsl.home import home
@@ -96,6 +97,12 @@ class Predictor:
         """Examples of one class, which may be new."""
         found = self._find(images)
         return self.add_named([str(label)] * len(found), found)
+
+    def add_labelled(self, examples: Labelled) -> Self:
+        """A Dataset of (image, label), or the tuple (images, labels)."""
+        pairs = list(labelled_files(examples))
+        images = [Named(f"example {row}", content) for row, (_, content) in enumerate(pairs)]
+        return self.add_named([str(label) for label, _ in pairs], images)
 
     def add_support(self, *sources: str | os.PathLike[str]) -> Self:
         """Folders of class folders, or files from `save_support`."""
@@ -298,8 +305,8 @@ class Predictor:
         if is_transductive(classifier.name):
             if not len(self.classes) <= len(images) <= _MOST_JOINT_QUERIES:
                 raise UsageError(
-                    f"{classifier.name} answers all images together, and takes from one for each "
-                    f"class to {_MOST_JOINT_QUERIES:,}. These are {len(images):,}."
+                    f"{classifier.name} answers all images together, so give it from "
+                    f"{len(self.classes):,} to {_MOST_JOINT_QUERIES:,}, and not {len(images):,}."
                 )
             self._listener.note(
                 f"{classifier.name} is transductive: each answer depends on the other images, and "

@@ -16,7 +16,7 @@ from fsl.data.opening import open_data, open_format1
 from fsl.errors import UsageError
 from fsl.home import home
 from fsl.listener import Listener
-from fsl.models.backbones import is_pretrained
+from fsl.models.backbones import is_pretrained, loads_unknown_weights
 from fsl.models.pretrained import pretrained_model
 from fsl.models.saving import import_model, read_card
 from fsl.models.users import users_code
@@ -64,6 +64,7 @@ def plan(request: Request, options: RunOptions, listener: Listener) -> RunSpec:
             if (start := stage.needs(recipe).get("start")) and start not in recipe.stages
         }
         inherited = [trained_on(f, options.storage, options.find_data) for f in starts.values()]
+        inherited.append(TrainedOn(is_complete=not loads_unknown_weights(recipe.model.backbone)))
         splits, seen = _without_leaks(splits, inherited, is_one_pack, options.storage, notes)
         splits = {name: replace(split, framing=recipe.framing) for name, split in splits.items()}
         # So that the same command without --no-test has the same way, and only adds the test.

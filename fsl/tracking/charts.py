@@ -11,13 +11,16 @@ from fsl.tracking.figures import draw_sheet, rendered
 _MOST_CLASSES, _MOST_IMAGES = 25, 5
 
 
-def draw_curves(curves: dict[str, list[tuple[int, float]]]) -> Image.Image:
-    """`curves` is by MLflow's names, which are STAGE/METRIC."""
+def draw_curves(curves: dict[str, list[tuple[int, float]]], stages: list[str]) -> Image.Image:
+    """`curves` is by MLflow's names, which are STAGE/METRIC. The stages follow each other."""
     figure = Figure(figsize=(8, 3), layout="constrained")
     for axes, metric in zip(figure.subplots(1, 2), ("loss", "val_accuracy"), strict=True):
-        for name, points in curves.items():
-            if name.endswith(f"/{metric}"):
-                axes.plot(*zip(*points, strict=True), marker=".", label=name.partition("/")[0])
+        start = 0
+        for stage in stages:
+            if points := curves.get(f"{stage}/{metric}"):
+                steps, values = zip(*points, strict=True)
+                axes.plot([start + step for step in steps], values, marker=".", label=stage)
+                start += steps[-1]
         axes.set(xlabel="step", title=metric)
         if axes.lines:
             axes.legend()

@@ -53,6 +53,7 @@ def test_every_form_gives_the_same_pack(patterns_folder, home):
         ((np.zeros((4, 64)), [0, 0, 1, 1]), "a height, a width"),
         ((np.zeros((2, 8, 8)), np.eye(2)), "one name or number"),
         (np.zeros((4, 8, 8, 3), np.uint8), r"the tuple \(images, labels\)"),
+        (dict.fromkeys(["train", "val"], (np.zeros((2, 8, 8)), [0, 1])), "add an offset"),
         ({"holdout": []}, "train, val and test"),
     ],
 )
@@ -67,8 +68,12 @@ def test_a_model_trains_on_datasets_and_is_not_scored_on_them(patterns_folder):
     report = api.train(TINY, data=data, workers=0)
     assert report.test.accuracy > 0.8
     assert api.train(TINY, data=data, workers=0).run_id == report.run_id
-    scored = api.evaluate(report.model, data=data["test"], episodes=20)
+    scored = api.evaluate(report, data=data["test"], episodes=20)
     assert scored.checked and {c.name for c in scored.classes} == set(data["test"].class_names)
+    drawn = api.episodes(data["test"], image_size=16)
+    assert {name for each in drawn for name in each.classes} == set(data["test"].class_names)
+    with pytest.raises(UsageError, match="is for a function"):
+        api.evaluate(report, data=data["test"], image_size=32)
     with pytest.raises(UsageError, match="include-trained"):
         api.evaluate(report.model, data=data["train"])
 
@@ -105,6 +110,12 @@ def test_arrays_are_predicted_as_their_files_are(patterns, patterns_folder):
     torch.testing.assert_close(predictor.probabilities(images), expected)
     one = torch.from_numpy(images[0]).permute(2, 0, 1) / 255
     torch.testing.assert_close(predictor.probabilities(one), expected[:1])
+    support = arrays_of(patterns_folder / "test")
+    for form in (support, Items(*support)):
+        from_memory = api.load(predictor.folder.uri, form)
+        torch.testing.assert_close(from_memory.probabilities(files), expected)
+    with pytest.raises(UsageError, match="fsl_module:Class"):
+        api.load(torch.nn.Flatten(), support)
 
 
 def test_a_name_in_a_notebooks_table_stays_text():

@@ -94,5 +94,5 @@ def test_every_rule_predicts_and_only_inductive_ones_are_checked(model, patterns
         api.check(model, support, head="tim")
     with pytest.raises(UsageError, match="transductive"):
         api.export(model, support, str(tmp_path / "model.onnx"), head="tim")
-    with pytest.raises(UsageError, match="from one for each class"):
+    with pytest.raises(UsageError, match="from 6 to 10,000"):
         api.load(model, support, head="tim").predict(support / "test003/0.png")

@@ -30,6 +30,12 @@ def loaded():
     network.load_state_dict(torch.load(pathlib.Path(__file__).with_name("weights.pt")))
     return network
 
+def necked():
+    return nn.Sequential(loaded(), nn.Linear(24, 4000))
+
+def partly():
+    return nn.Sequential(loaded(), *(nn.Linear(24, 24) for _ in range(4)))
+
 def tokens():
     return nn.Flatten(2)
 
@@ -57,7 +63,12 @@ def test_it_trains_and_predicts_and_an_edit_is_loaded(module, patterns, patterns
     assert result.test.accuracy > 0.8
     predictor = api.load(spec.run.model.uri, patterns_folder / "test")
     assert predictor.predict(patterns_folder / "test/test003/0.png")[0].label == "test003"
-    module.write_text(MODULE.replace("(64, 64)]", "(64, 48)]"))
+    module.write_text(f"{MODULE}\nMORE = 1\n")
+    assert load_model(spec.run.model).map_shape[0] == 64
+    for old, new in [("GELU", "SiLU"), ("(64, 64)]", "(64, 48)]")]:
+        module.write_text(MODULE.replace(old, new))
+        with pytest.raises(UsageError, match="fsl_nets no longer computes"):
+            load_model(spec.run.model)
     edited, result = run_recipe(patterns, own("strided"))
     assert not result.reused and load_model(edited.run.model).map_shape[0] == 48
 
@@ -87,6 +98,9 @@ def test_with_weights_it_is_a_model_and_is_fine_tuned(module, patterns, patterns
     assert 0 < (tuned["used.weight"] - given["used.weight"]).abs().max() < 1e-3
     torch.save({key: 2 * value for key, value in given.items()}, module.with_name("weights.pt"))
     assert make_spec(patterns, overrides, "protonet", budget=0.02).run.name != spec.run.name
+    for name, stages in [("necked", 1), ("partly", 2)]:
+        spec = make_spec(patterns, own(name) | {"image_size": 16}, "protonet")
+        assert len(spec.stages) == stages and not spec.trained_on.is_complete
 
 
 @pytest.mark.parametrize(
@@ -94,6 +108,7 @@ def test_with_weights_it_is_a_model_and_is_fine_tuned(module, patterns, patterns
     [
         (own("tokens"), r"makes \[2, 3, 256\] of images of \[2, 3, 16, 16\]"),
         (own("pair"), "makes a tuple"),
+        (own("Absent"), "has nothing called Absent"),
         (own("instance"), "subclass of torch.nn.Module"),
         (own("loaded"), "Cannot build.*weights.pt"),
         (own("Flat") | {"image_size": 20}, "fails on images of 20 px"),

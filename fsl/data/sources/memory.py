@@ -25,17 +25,35 @@ def read_memory(data: InMemory, folder: Path) -> Source:
     parts: Mapping[Any, Labelled] = data if isinstance(data, Mapping) else {None: data}
 
     def pictures() -> Iterator[Picture]:
+        splits_by_number: dict[int, str | None] = {}
         for key, part in parts.items():
             split = None if key is None else split_named(str(key))
             if key is not None and not split:
                 raise UsageError(f"The data's keys are train, val and test, and not {key}.")
-            # torchvision's and easyfsl's names for them.
-            names = getattr(part, "classes", getattr(part, "class_names", None))
-            for row, (image, label) in enumerate(_items(part)):
-                (folder / (file := f"{key or 'image'}[{row}]")).write_bytes(as_file(image))
-                yield Picture(split, _class_name(label, names), file)
+            for row, (label, content) in enumerate(labelled_files(part)):
+                if isinstance(label, int) and splits_by_number.setdefault(label, split) != split:
+                    raise UsageError(
+                        f"The label {label} is in {splits_by_number[label]} and in {split}. If "
+                        "each split counts from 0, add an offset, so that no two share a label."
+                    )
+                (folder / (file := f"{key or 'image'}[{row}]")).write_bytes(content)
+                yield Picture(split, str(label), file)
 
     return Source(folder, pictures(), has_families=False)
+
+
+def labelled_files(part: Labelled) -> Iterator[tuple[object, bytes]]:
+    """Each image's class, by name if it has one, and the image as a file."""
+    # torchvision's and easyfsl's names for them.
+    names = getattr(part, "classes", getattr(part, "class_names", None))
+    for image, label in _items(part):
+        if np.ndim(label):
+            raise UsageError(f"A label is one name or number, and not of shape {np.shape(label)}.")
+        value = label.item() if hasattr(label, "item") else label
+        yield (
+            names[value] if names is not None and isinstance(value, int) else value,
+            as_file(image),
+        )
 
 
 def _items(part: Any) -> Iterator[Sequence[Any]]:
@@ -53,13 +71,6 @@ def _items(part: Any) -> Iterator[Sequence[Any]]:
                 f"An item of this is a {type(item).__name__}."
             )
         yield item
-
-
-def _class_name(label: Any, names: Sequence[str] | None) -> str:
-    if np.ndim(label):
-        raise UsageError(f"A label is one name or number, and not of shape {np.shape(label)}.")
-    value = label.item() if hasattr(label, "item") else label
-    return str(names[value] if names is not None and isinstance(value, int) else value)
 
 
 def as_file(image: object) -> bytes:

@@ -34,7 +34,8 @@ def check_exists(name: str) -> None:
     elif name not in BACKBONES:
         hint = suggest(name, [*BACKBONES, "timm/NAME"])
         raise ValueError(
-            f"there is no backbone {name}. {hint} One of your own is named like fsl_module:Class"
+            f"there is no backbone {name}. {hint} One of your own is named like fsl_module:Class, "
+            "in a file that begins with fsl_"
         )
 
 
@@ -43,6 +44,10 @@ def is_pretrained(name: object) -> bool:
     with suppress(ValueError):
         return is_timm(name) or (is_users_name(name) and facts_of(str(name)).has_weights)
     return False
+
+
+def loads_unknown_weights(name: str) -> bool:
+    return is_users_name(name) and facts_of(name).loads_any
 
 
 def own_image_size(name: object) -> int | None:

@@ -13,7 +13,8 @@ from fsl.models.users import users_object
 
 class Facts(NamedTuple):
     has_weights: bool
-    """Whether its constructor loads trained ones, and does not draw them."""
+    """Whether its constructor loads trained ones for most layers, and does not draw them."""
+    loads_any: bool
     image_size: int | None
 
 
@@ -66,12 +67,14 @@ def _facts(name: str, maker: Callable[[], object]) -> Facts:
     with torch.random.fork_rng(devices=[]):
         first, second = _built(name, maker), _built(name, maker)
     pairs = zip(first.parameters(), second.parameters(), strict=True)
-    balance = sum(a.numel() * (1 if torch.equal(a, b) else -1) for a, b in pairs if a.ndim > 1)
-    return Facts(balance >= 0, getattr(first, "image_size", None))
+    # Zeros and identities are neither.
+    layers = [torch.equal(a, b) for a, b in pairs if a.ndim > 1 and not a.equal(a.round())]
+    return Facts(2 * sum(layers) >= len(layers), any(layers), getattr(first, "image_size", None))
 
 
 def _maker(name: str) -> Callable[[], object]:
-    maker = users_object(name)
+    if (maker := users_object(name)) is None:
+        raise ValueError("{} has nothing called {}".format(*name.split(":")))
     if isinstance(maker, nn.Module) or not callable(maker):
         raise ValueError(f"{name} must be a subclass of torch.nn.Module, or a function for one")
     return maker

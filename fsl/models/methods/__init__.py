@@ -73,7 +73,7 @@ def _users_method(name: str) -> type[Method]:
     if not is_users_name(name):
         raise ValueError(
             f"there is no method {name}. {suggest(name, _SHIPPED)} "
-            "One of your own is named like fsl_module:Class"
+            "One of your own is named like fsl_module:Class, in a file that begins with fsl_"
         )
     if not (isinstance(found := users_object(name), type) and issubclass(found, Method)):
         module, _, own = name.partition(":")
@@ -106,3 +106,8 @@ def modules_of(settings: MethodSettings) -> list[str]:
     """Those of its method and of its backbone."""
     method = _users_method(settings.method) if is_users(settings) else METHODS[type(settings)]
     return [method.__module__, *modules_of_backbone(settings.backbone)]
+
+
+def users_modules(settings: MethodSettings) -> list[str]:
+    names = filter(is_users_name, (settings.method, settings.backbone))
+    return sorted({name.partition(":")[0] for name in names})
