@@ -138,10 +138,8 @@ class ModelStage(TrainingStage):
             size = size.model_copy(update={"as_published": as_published})
         with self.seeded(worker.recipe):
             model = build(self.method(worker.recipe), size)
-        earlier = dict(load_model(start).named_children()) if start else {}
-        for name, part in model.named_children():
-            if name in earlier and _shapes(earlier[name]) == _shapes(part):
-                part.load_state_dict(earlier[name].state_dict())
+        if start:
+            _take_over(model, load_model(start))
         return model.to(worker.hardware.device)
 
     def prepare(self, worker: Worker, inputs: Inputs) -> tuple[MethodObjective, BatchLoader]:
@@ -195,6 +193,16 @@ class ModelStage(TrainingStage):
 def save_trained(model: Method, folder: Location, worker: Worker) -> None:
     recipe = worker.recipe
     save_model(model, folder, recipe.shot, recipe.model_dump(mode="json"), worker.trained_on)
+
+
+def _take_over(model: Method, earlier: Method) -> None:
+    parts, weights = dict(earlier.named_children()), dict(earlier.named_parameters(recurse=False))
+    for name, part in model.named_children():
+        if name in parts and _shapes(parts[name]) == _shapes(part):
+            part.load_state_dict(parts[name].state_dict())
+    for name, weight in model.named_parameters(recurse=False):
+        if name in weights and weights[name].shape == weight.shape:
+            weight.data.copy_(weights[name].data)
 
 
 def _shapes(part: nn.Module) -> dict[str, torch.Size]:

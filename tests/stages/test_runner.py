@@ -143,3 +143,13 @@ def test_every_shipped_recipe_takes_a_step(name, patterns, published):
     spec, result = run_recipe(patterns, overrides, name, test=False)
     assert list(result.stages) == list(recipe.stages)
     assert [point.stage for point in metrics_of(spec)] == stepping_stages(recipe)
+
+
+@pytest.mark.parametrize("method", ["frn", "bi-frn", "baseline++", "meta-baseline"])
+def test_a_stage_starts_from_every_weight_of_the_one_before(method, patterns):
+    stage = {"kind": "episodic", "steps": 2, "batch": 1, "queries": 1, "lr": 0.1, "validations": 1}
+    stages = {"first": stage, "second": stage | {"lr": 1e-12}}
+    overrides = {"model": {"method": method, "width": 8}, "stages": stages}
+    spec, result = run_recipe(patterns, overrides | {"validation.episodes": 2}, test=False)
+    first, second = (load_model(spec.run.storage / s.output) for s in result.stages.values())
+    torch.testing.assert_close(dict(second.named_parameters()), dict(first.named_parameters()))

@@ -2,3 +2,8 @@ summary: A bi-directional feature reconstruction network and its Conv-4, trained
 extends: frn
 model:
   method: bi-frn
+stages:
+  pretrain:
+    head_lr: 0.002
+  episodic:
+    head_lr: 0.0003

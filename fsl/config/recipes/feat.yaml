@@ -1,5 +1,5 @@
 summary: FEAT and its Conv-4, in a short training from scratch
-extends: frn
+extends: bi-frn
 model:
   method: feat
 stages:

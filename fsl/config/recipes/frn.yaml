@@ -17,7 +17,8 @@ stages:
     optimizer: muon
     lr: 0.14
     muon_decay: 0.05
-    head_lr: 0.002
+    # The head is three logarithms, which have far to go.
+    head_lr: 0.02
     warmup: 0.02
     validations: 2
     validation_shot: 1
@@ -28,6 +29,6 @@ stages:
     augment: {shift: 0.03}
     lr: 0.02
     muon_rate: 0.03
-    head_lr: 0.0003
+    head_lr: 0.003
     validations: 1
     validation_shot: null
