@@ -13,7 +13,7 @@ from benchmarks.common import RESULTS
 ROOT = RESULTS.parent.parent
 OURS, THEIRS = "#1668b3", "#c4571a"
 RECIPES = (
-    "protonet",
+    *("protonet", "forget-update"),
     *(f"{name}-frozen" for name in ("forget-update", "update-only", "tcn", "gru", "lstm")),
     *("matchingnet-frozen", "relationnet-frozen", "snail-frozen", "maml"),
 )
@@ -28,9 +28,12 @@ def beside_published(axes):
     table["protonet"] = table["protonet-30-way"]
     published = [table[name.removesuffix("-frozen")][0] for name in RECIPES]
     tests = [report(name)["test"] for name in RECIPES]
+    # The engine reports both shots, and two kinds of interval.
+    tests = [test["1-shot"]["model"] if "1-shot" in test else test for test in tests]
+    tests = [test | {"ci95": test.get("episode_ci95") or test["ci95"]} for test in tests]
     accuracies, intervals = ([100 * test[key] for test in tests] for key in ("accuracy", "ci95"))
-    axes.errorbar(accuracies, RECIPES, xerr=intervals, fmt="o", color=OURS, label="fsl, pretrained")
-    axes.plot(published, RECIPES, "x", color=THEIRS, label="Published, from scratch")
+    axes.errorbar(accuracies, RECIPES, xerr=intervals, fmt="o", color=OURS, label="fsl")
+    axes.plot(published, RECIPES, "x", color=THEIRS, label="Published")
     axes.set(title="miniImageNet, 5-way 1-shot, Conv-4", xlabel="Test accuracy, %")
     axes.invert_yaxis()
 
