@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import sys
 
 import pytest
 from hypothesis import settings
@@ -48,6 +49,20 @@ os.environ.update(
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def users_module(tmp_path, monkeypatch):
+    """Writes a module that this test alone can import, and gives its file."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(name, source):
+        (file := tmp_path / f"{name}.py").write_text(source)
+        return file
+
+    yield write
+    for file in tmp_path.glob("fsl_*.py"):
+        sys.modules.pop(file.stem, None)
 
 
 @pytest.fixture

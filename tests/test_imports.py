@@ -2,6 +2,8 @@
 
 import importlib
 import pkgutil
+import subprocess
+import sys
 
 import pytest
 
@@ -19,3 +21,8 @@ BENCHMARKS = [f"benchmarks.{name}" for name in ("engine", "gpu", "gpu_speed", "g
 @pytest.mark.parametrize("name", [*ENGINE, *BENCHMARKS])
 def test_it_imports(name):
     assert importlib.import_module(name).__name__ == name
+
+
+def test_packing_does_not_import_torch():
+    code = "import sys, fsl.api, fsl.data.opening; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

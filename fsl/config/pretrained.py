@@ -14,12 +14,13 @@ def suit_backbone(fields: dict[str, Any], is_asked: Callable[[str], bool]) -> li
     """Changes `fields`, which may not be valid yet. Returns notes on what it changed."""
     backbone = fields["model"].get("backbone")
     stages = {name: s for name, s in fields["stages"].items() if isinstance(s, dict)}
-    if size := own_image_size(backbone):
-        fields |= {} if is_asked("image_size") else {"image_size": size}
-    for name, stage in stages.items() if size or is_pretrained(backbone) else ():
-        if not is_asked(f"stages.{name}.image_size"):
+    size, has_weights = own_image_size(backbone), is_pretrained(backbone)
+    if size and not is_asked("image_size"):
+        fields["image_size"] = size
+    for name, stage in stages.items():
+        if (size or has_weights) and not is_asked(f"stages.{name}.image_size"):
             stage.pop("image_size", None)
-    return _fine_tuned(fields, stages, is_asked) if is_pretrained(backbone) else []
+    return _fine_tuned(fields, stages, is_asked) if has_weights else []
 
 
 def _fine_tuned(

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -15,7 +16,6 @@ from fsl.data.leaks import TrainedOn, without_seen
 from fsl.data.manifest import MANIFEST, Dataset, Split
 from fsl.data.pack import UNFINISHED, PackSettings, pack, split_classes
 from fsl.data.sources import scan
-from fsl.data.sources.memory import InMemory, read_memory
 from fsl.data.sources.pictures import Source
 from fsl.errors import DamagedError, UsageError
 from fsl.home import home
@@ -23,9 +23,12 @@ from fsl.listener import Listener
 from fsl.records import digest
 from fsl.storage import DiskLocation, Location, locate
 
+if TYPE_CHECKING:
+    from fsl.data.sources.memory import InMemory
+
 GLYPHS = "builtin:glyphs"
 
-Data = str | os.PathLike[str] | InMemory
+type Data = str | os.PathLike[str] | InMemory
 """A URI, a path, or the images themselves."""
 
 
@@ -45,6 +48,9 @@ def open_data(
     data: Data, storage: Location, listener: Listener, for_training: bool = True
 ) -> Dataset:
     if not isinstance(data, str | os.PathLike):
+        # It imports torch, which packing a folder does not wait for.
+        from fsl.data.sources.memory import read_memory
+
         with tempfile.TemporaryDirectory() as folder:
             return _packed(read_memory(data, Path(folder)), storage, listener, for_training)
     if (uri := os.fspath(data)) == GLYPHS:

@@ -47,11 +47,8 @@ instance = Flat()
 
 
 @pytest.fixture
-def module(tmp_path, monkeypatch):
-    (tmp_path / "fsl_nets.py").write_text(MODULE)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield tmp_path / "fsl_nets.py"
-    sys.modules.pop("fsl_nets", None)
+def module(users_module):
+    return users_module("fsl_nets", MODULE)
 
 
 def own(name):

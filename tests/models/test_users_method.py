@@ -17,11 +17,8 @@ OWN = {"model": {"method": "fsl_mine:Manhattan", "width": 16, "scale": 0.2}}
 
 
 @pytest.fixture
-def module(tmp_path, monkeypatch):
-    (tmp_path / "fsl_mine.py").write_text(EXAMPLE)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield tmp_path / "fsl_mine.py"
-    sys.modules.pop("fsl_mine", None)
+def module(users_module):
+    return users_module("fsl_mine", EXAMPLE)
 
 
 def test_it_trains_loads_and_predicts(module, patterns, patterns_folder):

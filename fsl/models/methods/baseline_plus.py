@@ -44,8 +44,7 @@ class BaselinePlus(Method):
             return rule.weights(support, labels, way)
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        with full_precision(queries):
-            return cosine_logits(task, queries, self.settings.scale)
+        return cosine_logits(task, queries, self.settings.scale)
 
     def loss(self, task: Tensor, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
         logits = self.score(self.directions, queries)

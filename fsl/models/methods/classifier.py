@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsl.models.means import class_means
-from fsl.models.methods.base import Dimensions, Method, MethodSettings
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, pooled
 from fsl.models.methods.protonet import cosine_logits
-from fsl.models.precision import full_precision, widen
 
 _SCALE = 10.0
 _CENTRE_MOMENTUM = 0.05
@@ -38,7 +37,7 @@ class Classifier(Method):
         self.register_buffer("centre", torch.zeros(channels))
 
     def project(self, maps: Tensor) -> Tensor:
-        vectors = widen(maps).mean((2, 3))
+        vectors = pooled(maps)
         if self.training:
             self.centre.lerp_(vectors.detach().mean(0), _CENTRE_MOMENTUM)
         return vectors
@@ -50,8 +49,7 @@ class Classifier(Method):
         return class_means(functional.normalize(self.vectors(support), dim=-1), labels, way)
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        with full_precision(queries):
-            return cosine_logits(task, self.vectors(queries), _SCALE)
+        return cosine_logits(task, self.vectors(queries), _SCALE)
 
     def loss(self, task: Tensor, queries: Tensor, labels: Tensor, base_labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.linear(queries.flatten(0, 1)), base_labels.flatten())

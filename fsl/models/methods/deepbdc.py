@@ -46,5 +46,4 @@ class DeepBdc(Method):
         return (distances - distances.mean(2, keepdim=True)).flatten(1).index_select(1, self.upper)
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        with full_precision(queries):
-            return cosine_logits(task, queries, self.settings.scale)
+        return cosine_logits(task, queries, self.settings.scale)

@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from fsl.data.augment import warp
 from fsl.limits import ImageSize, Width
-from fsl.models.methods.base import Dimensions
+from fsl.models.methods.base import Dimensions, pooled
 from fsl.models.methods.prototypes import PrototypeMethod, PrototypeSettings, Task
-from fsl.models.precision import full_precision, widen
+from fsl.models.precision import full_precision
 from fsl.models.transport import transport
 
 _LEAST_WEIGHT = 1e-3
@@ -113,7 +113,7 @@ class EmdSampling(Emd):
         crops = self.crops[checksums % len(self.crops)]
         size = self.settings.patch_size or images.shape[-1]
         patches = warp(images, crops, size).flatten(0, 1)
-        nodes = widen(super().encode(patches)).mean((2, 3))
+        nodes = pooled(super().encode(patches))
         return nodes.view(-1, self.settings.patches, 1, nodes.shape[-1]).permute(0, 3, 1, 2)
 
 

@@ -23,10 +23,8 @@ class Feat(Method):
 
     def __init__(self, settings: FeatSettings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.attention, self.norm = (
-            SelfAttention(self.map_shape[0]),
-            nn.LayerNorm(self.map_shape[0]),
-        )
+        width = self.map_shape[0]
+        self.attention, self.norm = SelfAttention(width), nn.LayerNorm(width)
 
     def project(self, maps: Tensor) -> Tensor:
         return pooled(maps)
@@ -38,5 +36,4 @@ class Feat(Method):
         return adapted
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        with full_precision(queries):
-            return cosine_logits(task, queries, self.settings.scale)
+        return cosine_logits(task, queries, self.settings.scale)

@@ -11,7 +11,8 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.methods.base import Dimensions, Method, MethodSettings
+from fsl.models.means import members_by_class
+from fsl.models.methods.base import Dimensions, Method, MethodSettings, pooled
 from fsl.models.precision import full_precision, widen
 
 
@@ -39,14 +40,12 @@ class MatchingNet(Method):
         self.reader = nn.LSTMCell(2 * width, width)
 
     def project(self, maps: Tensor) -> Tensor:
-        maps = widen(maps)
-        return maps.mean((2, 3)) if self.settings.features == "pooled" else maps.flatten(1)
+        return pooled(maps) if self.settings.features == "pooled" else widen(maps).flatten(1)
 
     def adapt(self, support: Tensor, labels: Tensor, way: int) -> Memory:
         with full_precision(support):
             forwards, backwards = self.context(support)[0].chunk(2, dim=-1)
-        members = labels[:, None] == torch.arange(way, device=labels.device)[:, None]
-        return Memory(support + forwards + backwards, members)
+        return Memory(support + forwards + backwards, members_by_class(labels, way))
 
     def score(self, task: Memory, queries: Tensor) -> Tensor:
         with full_precision(queries):

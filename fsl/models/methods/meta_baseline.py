@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from fsl.models.methods.base import Dimensions, Method, MethodSettings, pooled
 from fsl.models.methods.protonet import cosine_logits
-from fsl.models.precision import full_precision
 
 
 class MetaBaselineSettings(MethodSettings):
@@ -27,5 +26,4 @@ class MetaBaseline(Method):
         return pooled(maps)
 
     def score(self, task: Tensor, queries: Tensor) -> Tensor:
-        with full_precision(queries):
-            return self.log_scale.exp() * cosine_logits(task, queries, 1)
+        return self.log_scale.exp() * cosine_logits(task, queries, 1)

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.prototypes import PrototypeMethod, PrototypeSettings, Task
+from fsl.models.precision import full_precision
 
 
 class ProtoNetSettings(PrototypeSettings):
@@ -56,7 +57,8 @@ class ProtoNet(PrototypeMethod):
 
 def cosine_logits(prototypes: Tensor, queries: Tensor, scale: float) -> Tensor:
     """[B, Q, N] for [B, N, C] and [B, Q, C]."""
-    return queries @ (scale * functional.normalize(prototypes, dim=-1)).mT / _length(queries)
+    with full_precision(queries):
+        return queries @ (scale * functional.normalize(prototypes, dim=-1)).mT / _length(queries)
 
 
 def _length(vectors: Tensor) -> Tensor:

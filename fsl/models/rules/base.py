@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fsl.models.means import members_by_class
+
 
 class Rule(ABC):
     """A classifier of embeddings that needs no training. All B episodes are solved at once."""
@@ -52,7 +54,7 @@ def memberships(labels: Tensor, way: int, like: Tensor) -> Tensor:
 
     Classes come before images in the rules: a softmax over a short last axis is slow on a CPU.
     """
-    return (labels[:, None] == torch.arange(way, device=labels.device)[:, None]).to(like.dtype)
+    return members_by_class(labels, way).to(like.dtype)
 
 
 def squared_distances(centres: Tensor, vectors: Tensor) -> Tensor:

@@ -46,7 +46,6 @@ class Tim(Rule):
 
     steps: int = 50
     rate: float = 0.01
-    scale: float = 10.0
     label_weight: float = 0.1
     conditional_weight: float = 0.1
     alpha: float | None = None
@@ -85,7 +84,6 @@ class TransductiveFinetuning(Rule):
 
     steps: int = 25
     rate: float = 0.003
-    scale: float = 10.0
 
     def __call__(self, support: Tensor, labels: Tensor, way: int, queries: Tensor) -> Tensor:
         images, members = torch.cat([support, queries], 1), memberships(labels, way, support)
