@@ -79,6 +79,8 @@ def maml(model, support, labels, query):
         normalised = (maps - mean) / (variance + norm.eps).sqrt()
         return normalised * norm.weight[:, None, None] + norm.bias[:, None, None]
 
+    # Layer by layer, as the fused block calls no batch norm.
+    network[0].layers = nn.Sequential(*network[0].layers)
     for part in network.modules():
         if isinstance(part, nn.BatchNorm2d):
             part.register_forward_hook(by_the_support)

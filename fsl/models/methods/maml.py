@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from fsl.data.episodes import ABSENT
 from fsl.limits import Width
+from fsl.models.backbones.first_block import Moments, moments_after
 from fsl.models.backbones.layers import NormalisedConvolution
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import full_precision, widen
@@ -40,10 +41,6 @@ class MamlSettings(MethodSettings):
     @property
     def tied_to_way(self) -> bool:
         return True
-
-
-Moments = tuple[Tensor, Tensor]
-"""The variance and the mean."""
 
 
 class Learner(NamedTuple):
@@ -135,7 +132,7 @@ class Maml(Method):
                 plain = widen(convolve(kernel))
                 learner.statistics.append(_moments(plain))
             elif patches:
-                learner.statistics.append(_moments_after(kernel, patches))
+                learner.statistics.append(moments_after(kernel.flatten(1), patches))
             variance, mean = learner.statistics[depth]
             depth += 1
             gain = scale * (variance + layer.norm.eps).rsqrt()
@@ -153,9 +150,3 @@ def _moments(maps: Tensor) -> Moments:
     """Several times faster than var_mean, whose loop on a CPU is not vectorised."""
     mean = maps.mean((0, 2, 3))
     return (maps - mean[:, None, None]).square().mean((0, 2, 3)), mean
-
-
-def _moments_after(kernel: Tensor, patches: Moments) -> Moments:
-    (covariance, mean), rows = patches, kernel.flatten(1)
-    with full_precision(kernel):
-        return (rows @ covariance * rows).sum(1), rows @ mean
