@@ -76,15 +76,14 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, width: int, image_size: int, as_published: bool = True) -> None:
         super().__init__()
-        mean, deviation, self._fixed = _MEAN, _DEVIATION, list[nn.Parameter]()
+        mean, deviation = _MEAN, _DEVIATION
         if is_timm(name):
             mean, deviation = configuration(name).mean, configuration(name).std
             self.layers = nn.Sequential(TimmMaps(name, image_size, as_published))
         elif is_users_name(name):
-            self.layers = nn.Sequential(own := UsersMaps(name))
+            self.layers = nn.Sequential(own := UsersMaps(name, image_size))
             mean = getattr(own.network, "input_mean", mean)
             deviation = getattr(own.network, "input_std", deviation)
-            self._fixed = own.fixed_weights(image_size)
         else:
             self.layers = BACKBONES[name](width)
         self.register_buffer("mean", torch.as_tensor(mean, dtype=torch.float32).view(3, 1, 1))
@@ -103,9 +102,12 @@ class Backbone(nn.Module):
         return maps
 
     def set_trainable(self, is_trainable: bool) -> None:
-        self.requires_grad_(is_trainable)
-        for weight in self._fixed:
-            weight.requires_grad_(False)
+        weights = list(self.parameters()) if is_trainable else []
+        if is_trainable and isinstance(own := self.layers[0], UsersMaps):
+            weights = own.trainable_weights(self.mean.device)
+        self.requires_grad_(False)
+        for weight in weights:
+            weight.requires_grad_()
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The maps after each activation or block, from fine to coarse."""

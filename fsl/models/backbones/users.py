@@ -21,9 +21,19 @@ class Facts(NamedTuple):
 class UsersMaps(nn.Module):
     """A vector becomes a map of one position."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, image_size: int) -> None:
         super().__init__()
         self.name, self.network = name, _built(name, _maker(name))
+        self._image_size = image_size
+        self._unfrozen = [weight for weight in self.parameters() if weight.requires_grad]
+        try:
+            with torch.no_grad():
+                self.eval()(torch.zeros(2, 3, image_size, image_size))
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise UsageError(
+                f"{name} fails on images of {image_size} px: {first_line(error)}. If it reads "
+                "another size, set image_size."
+            ) from error
 
     def forward(self, images: Tensor) -> Tensor:
         # In torch's usual layout, as a `view` fails on any other.
@@ -38,22 +48,19 @@ class UsersMaps(nn.Module):
         result: Tensor = maps if maps.ndim == 4 else maps[..., None, None]
         return result
 
-    def fixed_weights(self, image_size: int) -> list[nn.Parameter]:
-        """Those that it freezes, and those that it never uses, such as an old classifier's."""
-        weights = [weight for weight in self.parameters() if weight.requires_grad]
-        try:
-            with torch.enable_grad():
-                output = self.eval()(torch.zeros(2, 3, image_size, image_size)).sum()
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise UsageError(
-                f"{self.name} fails on images of {image_size} px: {first_line(error)}. If it reads "
-                "another size, set image_size."
-            ) from error
-        used = set[nn.Parameter]()
-        if output.requires_grad:
-            slopes = torch.autograd.grad(output, weights, allow_unused=True)
-            used = {w for w, slope in zip(weights, slopes, strict=True) if slope is not None}
-        return [weight for weight in self.parameters() if weight not in used]
+    def trainable_weights(self, device: torch.device) -> list[nn.Parameter]:
+        """Not those that it freezes, nor those that it never uses, such as an old classifier's."""
+        weights, was_training = self._unfrozen, self.training
+        for weight in weights:
+            weight.requires_grad_()
+        with torch.enable_grad():
+            images = torch.zeros(2, 3, self._image_size, self._image_size, device=device)
+            output = self.eval()(images).sum()
+        self.train(was_training)
+        if not (weights and output.requires_grad):
+            return []
+        slopes = torch.autograd.grad(output, weights, allow_unused=True)
+        return [weight for weight, slope in zip(weights, slopes, strict=True) if slope is not None]
 
 
 def facts_of(name: str) -> Facts:
