@@ -67,8 +67,8 @@ def evaluate(
     listener.activity("starting")
     from fsl.data.leaks import TrainedOn
     from fsl.data.opening import base_classes, open_data, unseen_split
-    from fsl.distributed import ProcessGroup
     from fsl.evaluation import inspection, mistakes, scoring
+    from fsl.evaluation.comparison import compare, fit_way
     from fsl.evaluation.fitted import default_head, with_head
     from fsl.evaluation.rules import RuleHead
     from fsl.hardware import Hardware, gpu_problem
@@ -88,7 +88,7 @@ def evaluate(
         raise UsageError(
             "image_size is for a function. A model reads the size that it was made for."
         )
-    card, usual_way = read_card(folders[0]) if folders else None, models[0].dimensions.way
+    card = read_card(folders[0]) if folders else None
     heads = [head_named(head) or default_head(models[0]), *map(default_head, models[1:])]
     if mirror is not None:
         for each in models:
@@ -98,12 +98,14 @@ def evaluate(
     models = [*map(with_head, models, heads)]
     if episodes is None:
         episodes = _EPISODES_OF_ALL_CLASSES if way == "all" else _EPISODES
-    shot, asked_way = shot or (card.shot if card else 1), way
-    task = {"shot": shot, "queries": queries, "episodes": episodes}
-    way = usual_way if way in (None, "all") else way
-    way = (protocol := scoring.Protocol.of_request(way=way, **task)).way
+    protocol = scoring.Protocol.of_request(
+        way=models[0].dimensions.way if way in (None, "all") else way,
+        shot=(shot := shot or (card.shot if card else 1)),
+        queries=queries,
+        episodes=episodes,
+    )
     for each in models:
-        each.check_way(way)
+        each.check_way(protocol.way)
     dataset = open_data(data, root, listener, for_training=split not in ("test", "all"))
 
     def places(fingerprint: str) -> list[Location]:
@@ -114,17 +116,7 @@ def evaluate(
         known = (trained_on(folder, root, places) for folder in folders)
         seen = reduce(TrainedOn.__or__, known, TrainedOn(is_complete=len(folders) == len(models)))
     images = unseen_split(dataset, split, seen, shot, root, listener)
-    available = int((images.class_sizes() > shot).sum())
-    if asked_way == "all":
-        protocol = scoring.Protocol.of_request(way=(way := max(2, available)), **task)
-        for each in models if way > usual_way else ():
-            each.check_way(way)
-    elif not asked_way and 2 <= available < way:
-        listener.note(f"Lowered way from {way} to {available}, to suit the data.")
-        if any(each.fewest_classes > available for each in models):
-            listener.note("The head's spare slots repeat classes, as in `fsl predict`.")
-        way, protocol = available, protocol.model_copy(update={"way": available})
-    listener.note_all(images.check_episodes(way, shot))
+    protocol = fit_way(protocol, way, models, images, listener)
     checked = seen.is_complete and split != "train"
 
     store = Store()
@@ -148,47 +140,24 @@ def evaluate(
                 models[0].centre_on(base, hardware)
             else:
                 listener.note(f"No other classes are there, so {heads[0]} centres on nothing.")
-        answers, variances, unbalanced = [], [], None
-        where = hardware, ProcessGroup()
-        for each in models:
-            features = scoring.embed_split(each, images, hardware)
-            answers.append(scoring.answer(each, features, protocol, *where))
-            if transductive and each is models[0]:
-                draw = scoring.unbalanced_episodes
-                unbalanced = scoring.answer(each, features, protocol, *where, draw).score()
-            variances.append(inspection.variance(each, features, hardware))
-        ours, *others = answers
-        classes = mistakes.by_class(answers[0], images.classes)
-        _, _, truths, predictions = ours.flat()
-        confusions = mistakes.confusions(truths, predictions, images.classes)
+        figures, answers, files = compare(models, images, protocol, hardware, transductive)
         if table:
-            lines = mistakes.query_rows(answers[0], images.classes, features.files)
-            table.write(as_csv(lines).encode())
-        score = ours.score()
-        theirs = others[0].score() if others else None
-        difference = ours.gain_over(others[0]) if others else None
+            table.write(as_csv(mistakes.query_rows(answers, images.classes, files)).encode())
         named = dict(zip(("model", "against"), models, strict=False))
         sheet = inspection.activation_sheet(named, images, hardware)
         run.log_picture("activations", draw_sheet(sheet))
         report = EvaluateReport(
-            **score.model_dump(),
+            **figures,
             run_id=run.id,
             tracking_uri=store.public_uri,
             fingerprint=dataset.fingerprint,
             split=split,
             head=heads[0],
             transductive=transductive,
-            unbalanced=unbalanced,
-            way=way,
+            way=protocol.way,
             shot=shot,
             mirror=models[0].settings.mirror,
             checked=checked,
-            against=theirs,
-            difference=difference,
-            variance=variances[0],
-            against_variance=variances[1] if others else None,
-            classes=classes,
-            confusions=confusions,
         )
         log_evaluation(store, run, report, source, [(each.name, each.folder) for each in scored])
     return report

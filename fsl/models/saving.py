@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -38,6 +39,14 @@ class ModelCard(Record):
     """None in format 1."""
     probe: list[float] | None = None
     """If the user's code is part of it: what that made of fixed images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_fit_of_format1(cls, given: Any) -> Any:
+        """Its DeepEMD solved the flows in every step."""
+        if given.get("format_version") == 1 and "fit_passes" in given.get("model", {}):
+            return given | {"model": {"fit_reuse": 1} | given["model"]}
+        return given
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

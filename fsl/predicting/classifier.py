@@ -12,7 +12,7 @@ from fsl.models.precision import full_precision
 from fsl.models.rules import RULES
 from fsl.models.whitening import spare_rows
 from fsl.predicting.own_head import Head, adapt_head
-from fsl.predicting.rule_head import RuleHead
+from fsl.predicting.rule_head import AdaptedRule
 from fsl.predicting.support import Support
 
 Scorer = Callable[[Tensor], Tensor]
@@ -98,7 +98,7 @@ class Classifier(nn.Module):
 
     def _adapted(self, name: str, rows: Tensor, labels: Tensor) -> Head:
         features = self.embedder.features(rows)
-        adapt = partial(RuleHead, RULES[name]) if name in RULES else adapt_head
+        adapt = partial(AdaptedRule, RULES[name]) if name in RULES else adapt_head
         return adapt(self.embedder.model, features, labels, len(self.classes))
 
     def _scorer(self, name: str, kept: Tensor) -> Scorer:

@@ -4,7 +4,9 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,11 +17,13 @@ from torch import Tensor
 import fsl
 from fsl.data.augment import to_images
 from fsl.data.decoding import UnreadableImageError
-from fsl.data.images import Preprocessing, to_pixels
+from fsl.data.images import Preprocessing, refuse_unreadable, to_pixels
 from fsl.data.likeness import SIGNATURE_BYTES, signatures, thumbnail
 from fsl.data.parallel import in_order
 from fsl.data.pool import batch_size
+from fsl.errors import some
 from fsl.hardware import Hardware
+from fsl.listener import Listener
 from fsl.models.embedder import Embedder
 from fsl.models.methods import modules_of
 from fsl.models.users import users_code
@@ -44,30 +48,49 @@ class Embedded:
         return np.frombuffer(self.entry, np.uint8, SIGNATURE_BYTES)
 
 
+Block = tuple[list[Embedded], Tensor]
+"""Images and their rows."""
+
+
 @dataclass(frozen=True)
 class Embedding:
     embedder: Embedder
     model_hash: str
     hardware: Hardware
     preprocessing: Preprocessing
-    cache: Cache
+    cache_file: Path | None
+    skip_bad: bool
+    listener: Listener
 
-    def blocks(
-        self, images: Sequence[Named], unreadable: dict[str, str]
-    ) -> Iterator[tuple[list[Embedded], Tensor]]:
-        """In order, with their rows. Those that cannot be read are put into `unreadable`."""
+    def blocks(self, images: Sequence[Named], activity: str) -> Iterator[Block]:
+        """In order. Those that cannot be read are refused, or noted, after the last."""
+        listener, unreadable = self.listener, dict[str, str]()
+        listener.activity(activity, 0, len(images))
+        with closing(Cache(self.cache_file, listener.note)) as cache:
+            for block, rows in self._blocks(images, cache, unreadable):
+                yield block, rows
+                listener.activity(activity, block[-1].position + 1, len(images))
+        if not self.skip_bad:
+            refuse_unreadable(unreadable, "--skip-bad")
+        if unreadable:
+            names = some(sorted(unreadable))
+            listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
+
+    def _blocks(
+        self, images: Sequence[Named], cache: Cache, unreadable: dict[str, str]
+    ) -> Iterator[Block]:
         model, scope = self.embedder.model, self._scope()
         block, waiting = list[Embedded](), list[Embedded]()
         full_batch = batch_size(self.hardware, model.dimensions.image_size)
-        for each in self._decoded(images, scope, unreadable):
+        for each in self._decoded(images, cache, scope, unreadable):
             block.append(each)
             if each.pixels is not None:
                 waiting.append(each)
             if len(waiting) == full_batch or len(block) >= max(full_batch, _MOST_IN_A_BLOCK):
-                yield block, self._rows(block, waiting, scope)
+                yield block, self._rows(block, waiting, cache, scope)
                 block, waiting = [], []
         if block:
-            yield block, self._rows(block, waiting, scope)
+            yield block, self._rows(block, waiting, cache, scope)
 
     def _scope(self) -> bytes:
         """All that decides an entry, besides its image."""
@@ -77,7 +100,7 @@ class Embedding:
         return bytes.fromhex(scope)[:16]
 
     def _decoded(
-        self, images: Sequence[Named], scope: bytes, unreadable: dict[str, str]
+        self, images: Sequence[Named], cache: Cache, scope: bytes, unreadable: dict[str, str]
     ) -> Iterator[Embedded]:
         size = self.embedder.model.dimensions.image_size
 
@@ -101,11 +124,13 @@ class Embedding:
 
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             files = (f for own in in_order(threads, read, enumerate(images), _AHEAD) for f in own)
-            looked_up = ((*file, self.cache.get(_key(scope, file[1]))) for file in files)
+            looked_up = ((*file, cache.get(_key(scope, file[1]))) for file in files)
             for decoded in in_order(threads, decode, looked_up, _AHEAD):
                 yield from decoded
 
-    def _rows(self, block: list[Embedded], waiting: list[Embedded], scope: bytes) -> Tensor:
+    def _rows(
+        self, block: list[Embedded], waiting: list[Embedded], cache: Cache, scope: bytes
+    ) -> Tensor:
         """Unlike a pool's, a short batch is not filled up, so one image is answered quickly."""
         if waiting:
             pixels = torch.stack([torch.tensor(each.pixels) for each in waiting])
@@ -113,7 +138,7 @@ class Embedding:
                 rows = self.embedder(to_images(pixels.to(self.hardware.device)))
             for each, row in zip(waiting, rows.cpu().numpy(), strict=True):
                 each.entry, each.pixels = each.entry + row.tobytes(), None
-            self.cache.put({_key(scope, each.sha256): each.entry for each in waiting})
+            cache.put({_key(scope, each.sha256): each.entry for each in waiting})
         table = [np.frombuffer(each.entry, np.float32, offset=SIGNATURE_BYTES) for each in block]
         return torch.from_numpy(np.stack(table))
 

@@ -4,8 +4,6 @@ import copy
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fsl.data.depth import Ranges
-from fsl.data.images import Preprocessing, refuse_unreadable
+from fsl.data.images import Preprocessing
 from fsl.data.sources.memory import Labelled, labelled_files
 from fsl.errors import UsageError, some
 from fsl.hardware import Hardware, Precision, gpu_problem
@@ -24,9 +22,8 @@ from fsl.models.fitted import head_named
 from fsl.models.pretrained import pretrained_model
 from fsl.models.rules import is_transductive
 from fsl.models.saving import load_model, read_card
-from fsl.predicting.cache import FILE, Cache
+from fsl.predicting.cache import FILE
 from fsl.predicting.classifier import Classifier
-from fsl.predicting.close_calls import IMAGES_TO_MEASURE, CloseCalls
 from fsl.predicting.embedding import Embedded, Embedding
 from fsl.predicting.reading import (
     AnyImage,
@@ -36,13 +33,11 @@ from fsl.predicting.reading import (
     ranges_in,
     read_class_folders,
 )
+from fsl.predicting.scoring import Scoring
 from fsl.predicting.support import Example, Support
 from fsl.records import digest
 from fsl.reports import Candidate, Prediction
 from fsl.storage import Location, locate, locate_new, locate_output
-
-# LaplacianShot compares every pair.
-_MOST_JOINT_QUERIES = 10_000
 
 
 class Predictor:
@@ -144,7 +139,7 @@ class Predictor:
         ranges = ranges_in(images) | self.support.ranges
         preprocessing, added = self._preprocessing(ranges), dict[Example, Tensor]()
         sources, signatures, repeats = dict[Example, Named](), list[np.ndarray](), list[str]()
-        for block, rows in self._embedded(images, preprocessing, "embedding the support"):
+        for block, rows in self._embedding(preprocessing).blocks(images, "embedding the support"):
             for each, row in zip(block, rows, strict=True):
                 if (example := (labels[each.position], each.sha256)) not in added:
                     added[example], sources[example] = row, images[each.position]
@@ -281,7 +276,7 @@ class Predictor:
         """The images' names, and their [images, D] embeddings."""
         found, names, blocks = self._find(images), list[str](), []
         preprocessing = self._preprocessing(ranges_in(found) | self.support.ranges)
-        for block, rows in self._embedded(found, preprocessing, "embedding"):
+        for block, rows in self._embedding(preprocessing).blocks(found, "embedding"):
             names += [found[each.position].name for each in block]
             with torch.no_grad():
                 blocks.append(self.embedder.vectors(rows.to(self.hardware.device)).cpu())
@@ -296,72 +291,17 @@ class Predictor:
         return found
 
     def _scored(self, images: Sequence[Named]) -> Iterator[tuple[list[Embedded], Tensor, Tensor]]:
-        classifier = self.classifier()
-        # A trained model's backbone is small, so that decoding takes most of the time.
-        is_quick = self._quick != self.hardware and self.model.dimensions.is_untrained
-        is_quick &= len(images) > 2 * IMAGES_TO_MEASURE and not is_transductive(classifier.name)
-        hardware, close_calls = self._quick if is_quick else self.hardware, CloseCalls()
-        blocks = self._embedded(images, self.preprocessing, "predicting", hardware)
-        if is_transductive(classifier.name):
-            if not len(self.classes) <= len(images) <= _MOST_JOINT_QUERIES:
-                raise UsageError(
-                    f"{classifier.name} answers all images together, so give it from "
-                    f"{len(self.classes):,} to {_MOST_JOINT_QUERIES:,}, and not {len(images):,}."
-                )
-            self._listener.note(
-                f"{classifier.name} is transductive: each answer depends on the other images, and "
-                "is worse if their classes are not about equally common."
-            )
-            blocks = _as_one(blocks)
-        for block, rows in blocks:
-            logits, familiarities = self._classified(rows)
-            if is_quick:
-                own = [images[each.position] for each in block]
-                close_calls.settle(logits, familiarities, partial(self._exactly, own))
-            yield block, logits, familiarities
+        embedding = self._embedding(self.preprocessing)
+        return Scoring(self.classifier(), embedding, self._quick).blocks(images)
 
-    @torch.no_grad()
-    def _classified(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        with self.hardware.autocast():
-            logits, familiarities = self.classifier()(rows.to(self.hardware.device))
-        return logits, familiarities
-
-    def _exactly(self, images: Sequence[Named], places: list[int]) -> tuple[Tensor, Tensor]:
-        blocks = self._embedded([images[place] for place in places], self.preprocessing)
-        return self._classified(torch.cat([rows for _, rows in blocks]))
-
-    def _embedded(
-        self,
-        images: Sequence[Named],
-        preprocessing: Preprocessing,
-        activity: str | None = None,
-        hardware: Hardware | None = None,
-    ) -> Iterator[tuple[list[Embedded], Tensor]]:
-        listener, unreadable = self._listener if activity else Listener(), dict[str, str]()
-        activity, hardware = activity or "", hardware or self.hardware
-        listener.activity(activity, 0, len(images))
-        with closing(Cache(self._cache_file, listener.note)) as cache:
-            how = Embedding(self.embedder, self.support.model, hardware, preprocessing, cache)
-            for block, rows in how.blocks(images, unreadable):
-                yield block, rows
-                listener.activity(activity, block[-1].position + 1, len(images))
-        if not self._skip_bad:
-            refuse_unreadable(unreadable, "--skip-bad")
-        if unreadable:
-            names = some(sorted(unreadable))
-            listener.note(f"Left out {len(unreadable)} unreadable file(s): {names}.")
-
-
-def _as_one(
-    blocks: Iterator[tuple[list[Embedded], Tensor]],
-) -> Iterator[tuple[list[Embedded], Tensor]]:
-    if parts := list(blocks):
-        yield [each for block, _ in parts for each in block], torch.cat([rows for _, rows in parts])
+    def _embedding(self, preprocessing: Preprocessing) -> Embedding:
+        model = self.embedder, self.support.model, self.hardware
+        return Embedding(*model, preprocessing, self._cache_file, self._skip_bad, self._listener)
 
 
 def _model_hash(folder: Location) -> str:
     """Of all that decides a model's features. Format 1 had no choice of framing."""
     card = read_card(folder)
-    given = card.model.model_dump(mode="json", exclude_defaults=True)
+    given = card.model.model_dump(mode="json", exclude_defaults=True, exclude={"fit_reuse"})
     framing = {card.dimensions.preprocessing.framing} - {"centre"}
     return digest(card.weights_sha256, card.dimensions.image_size, given, *framing)

@@ -8,7 +8,7 @@ from fsl.models.rules.base import Inductive, Rule
 from fsl.predicting.own_head import Head
 
 
-class RuleHead(Head):
+class AdaptedRule(Head):
     """No other images are at hand, so vectors are centred on the support's own mean."""
 
     def __init__(

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import ot
 import pytest
@@ -11,8 +13,9 @@ from fsl.hardware import Hardware
 from fsl.models.methods import build
 from fsl.models.methods.base import Dimensions
 from fsl.models.methods.emd import EmdFcnSettings, EmdSamplingSettings
-from fsl.models.saving import load_model
+from fsl.models.saving import CARD, load_model, save_model
 from fsl.models.transport import transport
+from fsl.storage import locate
 from tests.helpers import run_recipe
 from tests.reference import emd as literal
 
@@ -29,7 +32,7 @@ def one_problem(supply, demand, costs):
 
 def test_scores_of_a_trained_backbone_are_within_0_005_of_the_exact_solvers(glyphs):
     stages = {
-        "pretrain": {"kind": "classify", "steps": 40, "batch": 32, "lr": 0.1, "image_size": 32}
+        "pretrain": {"kind": "classify", "steps": 120, "batch": 32, "lr": 0.1, "image_size": 32}
     }
     overrides = {"model.method": "classifier", "model.width": 32, "stages": stages}
     spec, _ = run_recipe(glyphs, overrides | {"image_size": 32}, test=False)
@@ -67,9 +70,10 @@ def test_flows_are_feasible_and_nearly_the_cheapest(rows, columns, seed):
     assert (flows * costs).sum() == pytest.approx(ot.emd2(supply, demand, costs), abs=0.02)
 
 
-def test_prototypes_are_fitted_as_the_authors_do_and_only_in_evaluation():
+@pytest.mark.parametrize("reuse", [1, 4])
+def test_prototypes_are_fitted_as_the_authors_do_and_only_in_evaluation(reuse):
     torch.manual_seed(0)
-    model = build(EmdFcnSettings(width=6, fit_passes=3, fit_rate=2), SIZE).double()
+    model = build(EmdFcnSettings(width=6, fit_passes=3, fit_rate=2, fit_reuse=reuse), SIZE).double()
     support, labels = torch.rand(2, 6, 3, 3, 6).double(), torch.arange(6).expand(2, 6) % 3
     means = model.train().adapt(support, labels, 3).prototypes
     torch.testing.assert_close(means, (support[:, :3] + support[:, 3:]) / 2)
@@ -78,16 +82,34 @@ def test_prototypes_are_fitted_as_the_authors_do_and_only_in_evaluation():
         assert torch.equal(model.adapt(support[:, :3], labels[:, :3], 3).prototypes, support[:, :3])
 
     expected, velocity, generator = means[1], None, torch.Generator().manual_seed(0)
-    for _ in range(3):
-        for batch in torch.randperm(6, generator=generator).split(4):
-            expected = expected.detach().requires_grad_()
-            logits = literal.score(nodes(expected), nodes(support[1, batch]), solve=one_problem)
-            loss = torch.nn.functional.cross_entropy(logits, labels[1, batch])
-            (gradient,) = torch.autograd.grad(loss, expected)
-            velocity = gradient if velocity is None else 0.9 * velocity + 0.1 * gradient
-            expected = expected - 2 * velocity
+    batches = [b for _ in range(3) for b in torch.randperm(6, generator=generator).split(4)]
+    for step, batch in enumerate(batches):
+        expected, queries = expected.detach().requires_grad_(), nodes(support[1, batch])
+        if step % reuse == 0:
+            matched = nodes(expected.detach())
+        flows = []
+
+        def record(*problem, flows=flows):
+            flows.append(one_problem(*problem))
+            return flows[-1]
+
+        literal.score(matched, queries, solve=record)
+        logits = literal.score(nodes(expected), queries, solve=lambda *_, flows=flows: flows.pop(0))
+        loss = torch.nn.functional.cross_entropy(logits, labels[1, batch])
+        (gradient,) = torch.autograd.grad(loss, expected)
+        velocity = gradient if velocity is None else 0.9 * velocity + 0.1 * gradient
+        expected = expected - 2 * velocity
     assert (fitted - means).abs().max() > 0.05
     torch.testing.assert_close(fitted[1], expected.detach())
+
+
+def test_a_model_of_format_1_keeps_solving_the_flows_in_every_step(tmp_path):
+    save_model(build(EmdFcnSettings(width=6), SIZE), folder := locate(tmp_path), 1, {})
+    assert load_model(folder).settings.fit_reuse > 1
+    card = json.loads((folder / CARD).read()) | {"format_version": 1}
+    del card["model"]["fit_reuse"]
+    (folder / CARD).write(json.dumps(card).encode())
+    assert load_model(folder).settings.fit_reuse == 1
 
 
 def test_sampled_patches_are_crops_that_the_image_chooses():

@@ -3,7 +3,9 @@
 The parts, or nodes, are the positions of the feature map, or separately encoded patches.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fsl.data.augment import warp
-from fsl.limits import ImageSize, Width
+from fsl.limits import Count, ImageSize, Width
 from fsl.models.methods.base import Dimensions, pooled
 from fsl.models.methods.prototypes import PrototypeMethod, PrototypeSettings, Task
 from fsl.models.precision import full_precision
@@ -30,6 +32,8 @@ class EmdSettings(PrototypeSettings):
     """With several shots, evaluation fits the prototypes to the support in this many passes."""
     fit_batch: Width = 4
     fit_rate: PositiveFloat = 100.0
+    fit_reuse: Count = 70
+    """The steps of that fit that one solution of the flows serves. The paper's is 1."""
 
 
 class EmdFcnSettings(EmdSettings):
@@ -52,33 +56,60 @@ class Emd(PrototypeMethod):
         # No gradient passes through the fit, so training keeps the class means.
         if self.training or support.shape[1] == way:
             return task
-        with torch.enable_grad(), full_precision(support):
-            fitted = self._fit(task.prototypes, task.modulated(support).detach(), labels)
+        with full_precision(support):
+            fitted = self._fit(task.prototypes, task.modulated(support), labels)
         return task._replace(prototypes=fitted)
 
     def compare(self, prototypes: Tensor, queries: Tensor) -> Tensor:
-        prototypes, queries = prototypes.flatten(2, 3), queries.flatten(2, 3)
-        cosines = torch.einsum("bqic,bnjc->bqnij", _directions(queries), _directions(prototypes))
-        with torch.no_grad():
-            supply, demand = _weights(queries, prototypes), _weights(prototypes, queries)
-            flows = transport(1 - cosines, supply, demand.transpose(1, 2))
+        cosines, flows = _matching(prototypes.flatten(2, 3), queries.flatten(2, 3))
         return self.settings.scale * (cosines * flows).sum((-2, -1))
 
+    @torch.no_grad()
     def _fit(self, means: Tensor, support: Tensor, labels: Tensor) -> Tensor:
-        """The paper's structured fully connected layer: SGD on the support's cross-entropy."""
-        settings, prototypes = self.settings, means.detach().clone().requires_grad_()
-        optimizer = torch.optim.SGD([prototypes], settings.fit_rate, _FIT_MOMENTUM, _FIT_MOMENTUM)
-        # The same shuffles for every episode, so that the task is a function of its support.
+        """The paper's structured fully connected layer: SGD on the support's cross-entropy.
+
+        The gradient is written out, as autograd takes several times as long for such small steps.
+        """
+        settings, shape = self.settings, means.shape
+        support, means = support.flatten(2, 3), means.flatten(2, 3)
+        # A node's mean over its channels has no gradient.
+        centred, velocity = means - (offsets := means.mean(-1, keepdim=True)), None
+        is_label = (labels[:, None] == torch.arange(means.shape[1]).to(labels)[:, None]).to(means)
+        for group in itertools.batched(self._batches(support.shape[1]), settings.fit_reuse):
+            images, places = torch.cat(group).to(support.device).unique(return_inverse=True)
+            _, flows = _matching(centred + offsets, nodes := support[:, images])
+            # What each image sends to each node of each prototype: [images, B, N, J·C].
+            sent = (
+                torch.einsum("bqnij,bqic->qbnjc", flows, _directions(nodes)).flatten(3).contiguous()
+            )
+            for batch in places.split([len(batch) for batch in group]):
+                lengths = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp_(min=1e-12)
+                directions, arriving = centred / lengths, sent.index_select(0, batch).movedim(0, 2)
+                logits = settings.scale * (directions.flatten(2)[:, :, None] @ arriving.mT)[:, :, 0]
+                targets = is_label[..., images[batch]]
+                errors = logits.softmax(1) * targets.sum(1, keepdim=True) - targets
+                slope = (errors[:, :, None] * (settings.scale / len(batch)) @ arriving).view_as(
+                    means
+                )
+                slope.addcmul_(directions, (slope * directions).sum(-1, keepdim=True), value=-1)
+                slope /= lengths
+                velocity = slope if velocity is None else velocity.lerp_(slope, 1 - _FIT_MOMENTUM)
+                centred.sub_(velocity, alpha=settings.fit_rate)
+        return (centred + offsets).view(shape)
+
+    def _batches(self, images: int) -> Iterator[Tensor]:
+        """The same for every episode, so that the task is a function of its support."""
         generator = torch.Generator().manual_seed(0)
-        for _ in range(settings.fit_passes):
-            order = torch.randperm(support.shape[1], generator=generator).to(support.device)
-            for batch in order.split(settings.fit_batch):
-                logits = self.compare(prototypes, support[:, batch])
-                losses = functional.cross_entropy(logits.mT, labels[:, batch], reduction="none")
-                optimizer.zero_grad()
-                losses.mean(1).sum().backward()
-                optimizer.step()
-        return prototypes.detach()
+        for _ in range(self.settings.fit_passes):
+            yield from torch.randperm(images, generator=generator).split(self.settings.fit_batch)
+
+
+def _matching(prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, Q, N, I, J] cosines and flows, for [B, N, J, C] and [B, Q, I, C] nodes."""
+    cosines = torch.einsum("bqic,bnjc->bqnij", _directions(queries), _directions(prototypes))
+    with torch.no_grad():
+        supply, demand = _weights(queries, prototypes), _weights(prototypes, queries)
+        return cosines, transport(1 - cosines, supply, demand.transpose(1, 2))
 
 
 def _directions(nodes: Tensor) -> Tensor:
