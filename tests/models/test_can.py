@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -12,6 +14,7 @@ from fsl.models.modulation import Modulation
 from tests.reference import can as literal
 
 WAY, LABELS = 3, torch.tensor([[2, 0, 1, 2, 1, 0], [0, 0, 0, 1, 2, 2]])
+AS_SHIPPED = partial(CanSettings, attention_weight=25, dense_loss=False)
 MODULATIONS = [
     {},
     {"modulation": "both"},
@@ -55,7 +58,7 @@ def head_parameters(model, *left_out):
 
 
 @pytest.mark.parametrize("modulation", MODULATIONS, ids=str)
-@pytest.mark.parametrize("settings", [CanSettings, DenseSettings])
+@pytest.mark.parametrize("settings", [CanSettings, AS_SHIPPED, DenseSettings])
 class TestEqualsTheLiteralEquationsInValuesAndGradients:
     def test_scores(self, settings, modulation):
         model, support, queries = case(settings(width=6, **modulation), training=False)

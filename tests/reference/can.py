@@ -49,12 +49,14 @@ def modulate(module, prototypes, queries, divisor=1):
     return prototypes, queries
 
 
-def _attention(fusion, cosines):
+def _attention(model, cosines):
     """On the i of [B, Q, N, i, j]."""
-    first, norm, _, second = fusion
+    first, norm, _, second = model.fusion
     summary = first(cosines.mean(3))
     weights = second(_norm(summary.flatten(0, 2), norm).relu()).unflatten(0, summary.shape[:3])
-    return 1 + ((cosines * weights[..., None, :]).mean(4) / 0.025).softmax(3)
+    shares = ((cosines * weights[..., None, :]).mean(4) / 0.025).softmax(3)
+    attention = 1 + model.settings.attention_weight * shares
+    return attention * (1 + shares).sum(3, keepdim=True) / attention.sum(3, keepdim=True)
 
 
 def attend(model, prototypes, queries):
@@ -63,7 +65,7 @@ def attend(model, prototypes, queries):
     if not hasattr(model, "fusion"):
         return torch.broadcast_tensors(prototypes, queries)
     cosines = functional.normalize(prototypes, dim=3).mT @ functional.normalize(queries, dim=3)
-    alpha, beta = _attention(model.fusion, cosines), _attention(model.fusion, cosines.mT)
+    alpha, beta = _attention(model, cosines), _attention(model, cosines.mT)
     return prototypes * alpha[:, :, :, None], queries * beta[:, :, :, None]
 
 
@@ -77,6 +79,9 @@ def loss(model, prototypes, queries, labels, base_labels):
     prototypes, queries = attend(model, prototypes, queries)
     pooled = functional.normalize(prototypes.mean(4, keepdim=True), dim=3)
     logits = 7 * (pooled * functional.normalize(queries, dim=3)).sum(3)
+    if not getattr(model.settings, "dense_loss", True):
+        logits = 7 * torch.cosine_similarity(pooled, queries.mean(4, keepdim=True), dim=3)
+        logits = logits.expand(-1, -1, -1, positions)
     truth = functional.one_hot(labels, logits.shape[2]).to(queries.dtype)
     of_true_class = (queries * truth[..., None, None]).sum(2).flatten(0, 1)
     base_logits = functional.conv1d(

@@ -1,5 +1,5 @@
 summary: ProtoNet on Conv-4, with erasing-inpainting and task modulation
-extends: csei-can
+extends: csei-dense
 model:
   method: protonet
   features: pooled

@@ -24,6 +24,10 @@ class CanSettings(PrototypeSettings):
     method: Literal["can"] = "can"
     scale: PositiveFloat = 7.0
     temperature: PositiveFloat = 0.025
+    attention_weight: PositiveFloat = 1.0
+    """What the attention shares out among positions that weigh 1 each."""
+    dense_loss: bool = True
+    """Whether training classifies each position of a query, and not the query as it is scored."""
 
 
 class Can(PrototypeMethod):
@@ -41,13 +45,18 @@ class Can(PrototypeMethod):
 
     def compare(self, prototypes: Tensor, queries: Tensor) -> Tensor:
         attended, _, query_attention = self._attend(prototypes, queries)
-        pooled = functional.normalize(query_attention @ queries.flatten(2, 3), dim=-1)
-        return self.settings.scale * (attended * pooled).sum(-1)
+        return self._logits(attended, queries, query_attention)
 
     def compare_in_training(self, prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
         attended, unit_queries, query_attention = self._attend(prototypes, queries)
+        if not self.settings.dense_loss:
+            return self._logits(attended, queries, query_attention), query_attention
         # A position's attention only scales it, which a cosine does not see.
         return self.settings.scale * attended @ unit_queries.mT, query_attention
+
+    def _logits(self, attended: Tensor, queries: Tensor, query_attention: Tensor) -> Tensor:
+        pooled = functional.normalize(query_attention @ queries.flatten(2, 3), dim=-1)
+        return self.settings.scale * (attended * pooled).sum(-1)
 
     def _attend(self, prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Pooled unit prototypes, [B, Q, N, C]; unit query positions; and attention on those."""
@@ -62,4 +71,7 @@ class Can(PrototypeMethod):
         """[B, A, O, I], on the unit positions of [B, A, I, C] when beside [B, O, J, C]."""
         weights = self.fusion(torch.einsum("bac,bojc->boaj", side.mean(2), other))
         kernels = weights @ other / (other.shape[2] * self.settings.temperature)
-        return 1 + torch.einsum("boac,baic->baoi", kernels, side).softmax(-1)
+        shares = torch.einsum("boac,baic->baoi", kernels, side).softmax(-1)
+        weight, count = self.settings.attention_weight, side.shape[2]
+        # The sum is the same at any weight, as the global loss sees it.
+        return (1 + weight * shares) * ((count + 1) / (count + weight))
