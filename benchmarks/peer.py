@@ -35,39 +35,38 @@ def conv4():
     return nn.Sequential(*(layer for block in blocks for layer in block), nn.Flatten())
 
 
-def folder_set(folder, training):
+def folder_set(folder, training, side=84):
     classes = sorted(path for path in folder.iterdir() if path.is_dir())
     specs = {"class_names": [c.name for c in classes], "class_roots": [str(c) for c in classes]}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(specs, file)
         file.flush()
-        return EasySet(Path(file.name), image_size=84, training=training)
+        return EasySet(Path(file.name), image_size=side, training=training)
 
 
-def episodes(dataset, queries, count, loaders):
-    sampler = TaskSampler(dataset, n_way=5, n_shot=1, n_query=queries, n_tasks=count)
+def episodes(dataset, queries, count, loaders, shot=1):
+    sampler = TaskSampler(dataset, n_way=5, n_shot=shot, n_query=queries, n_tasks=count)
     collate = sampler.episodic_collate_fn
     return DataLoader(dataset, batch_sampler=sampler, collate_fn=collate, num_workers=loaders)
 
 
-def training(source, loaders):
-    """A model, and the function that takes one step on it."""
+def episode_loss(model, episode):
+    support, support_labels, queries, labels, _ = episode
+    model.process_support_set(support, support_labels)
+    return nn.functional.cross_entropy(model(queries), labels)
+
+
+def train(source, loaders):
     model = PrototypicalNetworks(conv4()).train()
     optimizer = torch.optim.Adam(model.parameters())
     batches = iter(episodes(folder_set(source / "train", True), 16, 100_000, loaders))
 
     def step(_):
-        support, support_labels, queries, labels, _ = next(batches)
         optimizer.zero_grad()
-        model.process_support_set(support, support_labels)
-        nn.functional.cross_entropy(model(queries), labels).backward()
+        episode_loss(model, next(batches)).backward()
         optimizer.step()
 
-    return step
-
-
-def train(source, loaders):
-    return {"images_per_second": 85 * steps_per_second(training(source, loaders), 15)}
+    return {"images_per_second": 85 * steps_per_second(step, 15)}
 
 
 def score(source, loaders, cached):

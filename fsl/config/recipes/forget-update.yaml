@@ -9,7 +9,7 @@ stages:
   # A step embeds 96 images once, and draws 48 episodes of 1 to 5 shots from them.
   pretrain: &training
     kind: episodic
-    steps: 8000
+    steps: 12000
     batch: 1
     way: 16
     shot: 5
