@@ -1,4 +1,4 @@
-"""easyfsl 1.5 learning in the two ways of its tutorials. Run by time_to_accuracy; imports no fsl."""
+"""easyfsl 1.5 learning in the two ways of its tutorials, for time_to_accuracy. Imports no fsl."""
 
 import itertools
 import json

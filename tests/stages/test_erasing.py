@@ -255,4 +255,4 @@ def test_no_copies_is_the_recipe_without_erasing(patterns):
         make_spec(patterns, PLAIN | {"erase.k": 0}).run.name == make_spec(patterns, PLAIN).run.name
     )
     with_stage = make_spec(patterns, {"erase.k": 0, "image_size": 32}, "csei-can")
-    assert list(with_stage.recipe.stages) == ["pretrain", "episodic"]
+    assert list(with_stage.recipe.stages) == ["pretrain", "frozen", "episodic"]

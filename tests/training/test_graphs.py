@@ -10,6 +10,7 @@ import torch
 
 from fsl.distributed import ProcessGroup
 from fsl.hardware import Hardware
+from fsl.models.backbones import first_block
 from fsl.training.graphs import Graphed, Trace, can_replay
 from fsl.training.stepping import GpuSettings, Stepper
 from tests.helpers import SMALL_MODELS, make_spec, worker_of
@@ -26,7 +27,11 @@ def traces(step, inputs, device=CPU):
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)
-def test_every_method_takes_the_same_step_each_time_and_reads_nothing_back(name, patterns):
+def test_every_method_takes_the_same_step_each_time_and_reads_nothing_back(
+    name, patterns, monkeypatch
+):
+    # A GPU never takes this path.
+    monkeypatch.setattr(first_block, "pays", lambda *_: False)
     stage = {"kind": "episodic", "steps": 3, "batch": 2, "queries": 2, "lr": 1, "clip": 1}
     stage |= {"optimizer": "muon", "augment": {"min_side": 0.7, "colour": 0.3, "box": 0.5}}
     if name == "classifier":
