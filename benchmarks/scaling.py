@@ -77,7 +77,7 @@ def bytes_per_step(data):
     split = Dataset.open(locate(data)).split("train")
     stored = sum(shard.bytes for shard in split.shards) / split.images
     result = {"stored_per_image": stored}
-    for name in ("protonet", "forget-update", "paper/can", "paper/csei-can"):
+    for name in ("protonet", "forget-update-frozen", "paper/can", "paper/csei-can"):
         recipe = resolve(name, {}).recipe
         stage, model = recipe.stages["episodic"], build(recipe.model, recipe.dimensions(split))
         model.backbone.requires_grad_(not stage.freeze_backbone)
