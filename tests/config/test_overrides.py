@@ -34,11 +34,8 @@ def test_a_file_extends_a_shipped_recipe_and_null_removes(tmp_path):
         "extends: csei-can\nshot: 5\nstages: {erase: null, episodic: {copies: null, lr: 0.5}}\n"
     )
     mine, parent = recipe(str(tmp_path / "mine.yaml")), recipe("csei-can")
-    assert (mine.shot, mine.model, set(parent.stages) - set(mine.stages)) == (
-        5,
-        parent.model,
-        {"erase"},
-    )
+    assert (mine.shot, mine.model) == (5, parent.model)
+    assert list(mine.stages) == ["pretrain", "frozen", "episodic"]
     changes = {"copies": None, "lr": 0.5}
     assert mine.stages["episodic"] == parent.stages["episodic"].model_copy(update=changes)
 
