@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from fsl.data.leaks import TrainedOn
 from fsl.errors import DamagedError, UsageError
-from fsl.models.methods import AnyMethodSettings, build, users_modules
+from fsl.models.methods import AnyMethodSettings, build, settings_class, users_modules
 from fsl.models.methods.base import Dimensions, Method
 from fsl.records import Record, digest
 from fsl.storage import Location
@@ -42,11 +42,11 @@ class ModelCard(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _keep_the_fit_of_format1(cls, given: Any) -> Any:
-        """Its DeepEMD solved the flows in every step."""
-        if given.get("format_version") == 1 and "fit_passes" in given.get("model", {}):
-            return given | {"model": {"fit_reuse": 1} | given["model"]}
-        return given
+    def _keep_what_format1_did(cls, given: Any) -> Any:
+        if given.get("format_version") != 1 or "method" not in given.get("model", {}):
+            return given
+        implied = settings_class(given["model"]["method"]).implied_by_format1
+        return given | {"model": implied | given["model"]}
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

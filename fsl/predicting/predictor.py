@@ -302,6 +302,7 @@ class Predictor:
 def _model_hash(folder: Location) -> str:
     """Of all that decides a model's features. Format 1 had no choice of framing."""
     card = read_card(folder)
-    given = card.model.model_dump(mode="json", exclude_defaults=True, exclude={"fit_reuse"})
+    later = set(card.model.implied_by_format1)
+    given = card.model.model_dump(mode="json", exclude_defaults=True, exclude=later)
     framing = {card.dimensions.preprocessing.framing} - {"centre"}
     return digest(card.weights_sha256, card.dimensions.image_size, given, *framing)

@@ -12,7 +12,7 @@ from fsl.models.backbones.conv4 import conv4
 from fsl.models.backbones.layers import NormalisedConvolution
 from fsl.models.backbones.pretrained import TimmMaps, configuration, is_timm, native_size
 from fsl.models.backbones.resnet12 import resnet12, resnet12_wide
-from fsl.models.backbones.users import UsersMaps, facts_of
+from fsl.models.backbones.users import UsersMaps, facts_of, failure_explained
 from fsl.models.users import is_users_name
 
 BACKBONES: dict[str, Callable[[int], nn.Sequential]] = {
@@ -93,8 +93,8 @@ class Backbone(nn.Module):
         for layer in self.layers.modules():
             if isinstance(layer, nn.Conv2d) and not is_users_name(name):
                 layer.to(memory_format=torch.channels_last)
-        with torch.no_grad():
-            self.map_shape = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1:]
+        with torch.no_grad(), failure_explained(name, image_size):
+            self.map_shape = self.eval()(torch.zeros(2, 3, image_size, image_size)).shape[1:]
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:

@@ -13,13 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fsl.models.backbones.layers import NormalisedConvolution
+from fsl.models.backbones.layers import Moments, NormalisedConvolution, gain_and_shift
 from fsl.models.precision import full_precision
 
 _WINDOWS_PER_THREAD = 2048
-
-Moments = tuple[Tensor, Tensor]
-"""The variance or covariance, and the mean."""
 
 
 def pays(layer: NormalisedConvolution, images: Tensor) -> bool:
@@ -42,10 +39,10 @@ def activations(layer: NormalisedConvolution, images: Tensor) -> Tensor:
         kernels = layer.conv.weight.permute(0, 2, 3, 1).flatten(1)
         variance, mean = moments_after(kernels, _patch_moments(chunks))
         _update_running_statistics(norm, variance, mean, 4 * count * height * width)
-        gain = norm.weight * (variance + norm.eps).rsqrt()
+        gain, shift = gain_and_shift(norm.weight, norm.bias, (variance, mean), norm.eps)
         maps: Tensor = _LargestProduct.apply(
             (kernels.T * gain).to(dtype),
-            (norm.bias - gain * mean).to(dtype),
+            shift.to(dtype),
             [chunk.to(dtype) for chunk in chunks],
             (count, len(gain), height, width),
         )

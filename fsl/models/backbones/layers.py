@@ -7,6 +7,18 @@ from fsl.models.backbones import winograd
 
 _CHANNELS_IN_A_REGISTER = 16
 
+Moments = tuple[Tensor, Tensor]
+"""The variance or covariance, and the mean."""
+
+
+def gain_and_shift(
+    scale: Tensor, bias: Tensor, statistics: Moments, eps: float
+) -> tuple[Tensor, Tensor]:
+    """What a batch norm does to each channel, once its statistics are known."""
+    variance, mean = statistics
+    gain = scale * (variance + eps).rsqrt()
+    return gain, bias - gain * mean
+
 
 class NormalisedConvolution(nn.Module):
     """A convolution and its batch norm, which in evaluation is folded into the weights."""
@@ -24,9 +36,10 @@ class NormalisedConvolution(nn.Module):
             normalised: Tensor = norm(self._convolve(maps))
             return normalised
         assert norm.running_mean is not None and norm.running_var is not None
-        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = conv.weight * gain.view(-1, 1, 1, 1), norm.bias - gain * norm.running_mean
-        return functional.conv2d(maps, weight, bias, conv.stride, conv.padding)
+        statistics = norm.running_var, norm.running_mean
+        gain, shift = gain_and_shift(norm.weight, norm.bias, statistics, norm.eps)
+        weight = conv.weight * gain.view(-1, 1, 1, 1)
+        return functional.conv2d(maps, weight, shift, conv.stride, conv.padding)
 
     def _convolve(self, maps: Tensor) -> Tensor:
         conv, (stride, _) = self.conv, self.conv.stride

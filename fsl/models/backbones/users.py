@@ -1,14 +1,15 @@
 """The user's own `torch.nn.Module` as a backbone."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fsl.errors import UsageError, first_line
-from fsl.models.users import users_object
+from fsl.models.users import is_users_name, users_object
 
 
 class Facts(NamedTuple):
@@ -26,14 +27,6 @@ class UsersMaps(nn.Module):
         self.name, self.network = name, _built(name, _maker(name))
         self._image_size = image_size
         self._unfrozen = [weight for weight in self.parameters() if weight.requires_grad]
-        try:
-            with torch.no_grad():
-                self.eval()(torch.zeros(2, 3, image_size, image_size))
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise UsageError(
-                f"{name} fails on images of {image_size} px: {first_line(error)}. If it reads "
-                "another size, set image_size."
-            ) from error
 
     def forward(self, images: Tensor) -> Tensor:
         # In torch's usual layout, as a `view` fails on any other.
@@ -61,6 +54,20 @@ class UsersMaps(nn.Module):
             return []
         slopes = torch.autograd.grad(output, weights, allow_unused=True)
         return [weight for weight, slope in zip(weights, slopes, strict=True) if slope is not None]
+
+
+@contextmanager
+def failure_explained(name: str, image_size: int) -> Iterator[None]:
+    """For a backbone's first pass, if it is the user's."""
+    try:
+        yield
+    except (RuntimeError, ValueError, AssertionError) as error:
+        if not is_users_name(name):
+            raise
+        raise UsageError(
+            f"{name} fails on images of {image_size} px: {first_line(error)}. If it reads "
+            "another size, set image_size."
+        ) from error
 
 
 def facts_of(name: str) -> Facts:

@@ -1,7 +1,7 @@
 """The interface of every method. B episodes, N classes, S support images, Q queries."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import Field, field_validator
@@ -38,6 +38,9 @@ class MethodSettings(BackboneSettings):
     """Outside training, average each image's feature map with that of its mirror image."""
     global_weight: float = Field(0.0, ge=0)
     """Of the loss that classifies each position of a query among all base classes."""
+
+    implied_by_format1: ClassVar[dict[str, object]] = {}
+    """Later settings of the head whose defaults are not what format 1 did, with what it did."""
 
     @property
     def tied_to_way(self) -> bool:

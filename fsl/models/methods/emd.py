@@ -6,7 +6,7 @@ The parts, or nodes, are the positions of the feature map, or separately encoded
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -34,6 +34,8 @@ class EmdSettings(PrototypeSettings):
     fit_rate: PositiveFloat = 100.0
     fit_reuse: Count = 70
     """The steps of that fit that one solution of the flows serves. The paper's is 1."""
+
+    implied_by_format1: ClassVar = {"fit_reuse": 1}
 
 
 class EmdFcnSettings(EmdSettings):
@@ -66,33 +68,19 @@ class Emd(PrototypeMethod):
 
     @torch.no_grad()
     def _fit(self, means: Tensor, support: Tensor, labels: Tensor) -> Tensor:
-        """The paper's structured fully connected layer: SGD on the support's cross-entropy.
-
-        The gradient is written out, as autograd takes several times as long for such small steps.
-        """
+        """The paper's structured fully connected layer: SGD on the support's cross-entropy."""
         settings, shape = self.settings, means.shape
         support, means = support.flatten(2, 3), means.flatten(2, 3)
         # A node's mean over its channels has no gradient.
-        centred, velocity = means - (offsets := means.mean(-1, keepdim=True)), None
+        offsets = means.mean(-1, keepdim=True)
+        centred, velocity = means - offsets, None
         is_label = (labels[:, None] == torch.arange(means.shape[1]).to(labels)[:, None]).to(means)
         for group in itertools.batched(self._batches(support.shape[1]), settings.fit_reuse):
             images, places = torch.cat(group).to(support.device).unique(return_inverse=True)
-            _, flows = _matching(centred + offsets, nodes := support[:, images])
-            # What each image sends to each node of each prototype: [images, B, N, J·C].
-            sent = (
-                torch.einsum("bqnij,bqic->qbnjc", flows, _directions(nodes)).flatten(3).contiguous()
-            )
+            sent = _sent(centred + offsets, support[:, images])
             for batch in places.split([len(batch) for batch in group]):
-                lengths = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp_(min=1e-12)
-                directions, arriving = centred / lengths, sent.index_select(0, batch).movedim(0, 2)
-                logits = settings.scale * (directions.flatten(2)[:, :, None] @ arriving.mT)[:, :, 0]
-                targets = is_label[..., images[batch]]
-                errors = logits.softmax(1) * targets.sum(1, keepdim=True) - targets
-                slope = (errors[:, :, None] * (settings.scale / len(batch)) @ arriving).view_as(
-                    means
-                )
-                slope.addcmul_(directions, (slope * directions).sum(-1, keepdim=True), value=-1)
-                slope /= lengths
+                arriving = sent.index_select(0, batch).movedim(0, 2)
+                slope = _gradient(centred, arriving, is_label[..., images[batch]], settings.scale)
                 velocity = slope if velocity is None else velocity.lerp_(slope, 1 - _FIT_MOMENTUM)
                 centred.sub_(velocity, alpha=settings.fit_rate)
         return (centred + offsets).view(shape)
@@ -110,6 +98,27 @@ def _matching(prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         supply, demand = _weights(queries, prototypes), _weights(prototypes, queries)
         return cosines, transport(1 - cosines, supply, demand.transpose(1, 2))
+
+
+def _sent(prototypes: Tensor, images: Tensor) -> Tensor:
+    """[images, B, N, J·C]: the directions that each image sends to each node of each prototype."""
+    _, flows = _matching(prototypes, images)
+    return torch.einsum("bqnij,bqic->qbnjc", flows, _directions(images)).flatten(3).contiguous()
+
+
+def _gradient(centred: Tensor, arriving: Tensor, targets: Tensor, scale: float) -> Tensor:
+    """Of the cross-entropy, for [B, N, J, C] nodes, [B, N, Q, J·C] sent and [B, N, Q] targets.
+
+    It is written out, as autograd takes several times as long for such small steps.
+    """
+    lengths = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).clamp_(min=1e-12)
+    directions = centred / lengths
+    logits = scale * (directions.flatten(2)[:, :, None] @ arriving.mT)[:, :, 0]
+    errors = logits.softmax(1) * targets.sum(1, keepdim=True) - targets
+    slope: Tensor = (errors[:, :, None] * (scale / targets.shape[-1]) @ arriving).view_as(centred)
+    slope.addcmul_(directions, (slope * directions).sum(-1, keepdim=True), value=-1)
+    slope /= lengths
+    return slope
 
 
 def _directions(nodes: Tensor) -> Tensor:

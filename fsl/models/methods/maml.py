@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from fsl.data.episodes import ABSENT
 from fsl.limits import Width
-from fsl.models.backbones.first_block import Moments, moments_after
-from fsl.models.backbones.layers import NormalisedConvolution
+from fsl.models.backbones.first_block import moments_after
+from fsl.models.backbones.layers import Moments, NormalisedConvolution, gain_and_shift
 from fsl.models.methods.base import Dimensions, Method, MethodSettings
 from fsl.models.precision import full_precision, widen
 
@@ -133,10 +133,8 @@ class Maml(Method):
                 learner.statistics.append(_moments(plain))
             elif patches:
                 learner.statistics.append(moments_after(kernel.flatten(1), patches))
-            variance, mean = learner.statistics[depth]
+            gain, shift = gain_and_shift(scale, bias, learner.statistics[depth], layer.norm.eps)
             depth += 1
-            gain = scale * (variance + layer.norm.eps).rsqrt()
-            shift = bias - gain * mean
             if plain is None:
                 # Statistics that are known beforehand fold in, which spares the largest maps.
                 maps = convolve(kernel * gain.view(-1, 1, 1, 1), shift)

@@ -4,6 +4,7 @@ model:
   backbone: resnet12-wide
   modulation: both
   modulation_form: concatenated
+  fit_reuse: 1
 pool_gb: 4
 stages:
   # DeepEMD's 120 epochs. Its classifier also gives the activation maps.
