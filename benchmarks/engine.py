@@ -12,8 +12,8 @@ from benchmarks.common import record
 from fsl.config.files import parse_overrides
 from fsl.config.overrides import resolve
 from fsl.data.manifest import Dataset
-from fsl.evaluation.baseline import best_baseline
-from fsl.evaluation.scoring import answer, embed_split
+from fsl.evaluation.baseline import CosinePrototypes, Reading, best_baseline
+from fsl.evaluation.scoring import answer, embed_for_both
 from fsl.listener import LOG
 from fsl.models.saving import load_model
 from fsl.stages.planning import RunOptions, plan
@@ -28,12 +28,13 @@ SHOTS = (1, 5)
 def scores(spec, worker, model, val, split):
     """By shot: the model, cosine prototypes on its backbone, and the paired difference."""
     recipe, where = spec.recipe, (worker.hardware, worker.group)
-    features, found = embed_split(model, split, worker.hardware), {}
+    whole_maps, found = CosinePrototypes(model, Reading(is_pooled=False, is_centred=False)), {}
+    features, maps = embed_for_both(model, whole_maps, split, worker.hardware)
     for shot in SHOTS:
         protocol = recipe.protocol(recipe.test.episodes).model_copy(update={"shot": shot})
         plain = best_baseline(model, val, protocol, *where)
         ours = answer(model, features, protocol, *where)
-        theirs = answer(plain, embed_split(plain, split, worker.hardware), protocol, *where)
+        theirs = answer(plain, maps.transformed(plain.project, worker.hardware), protocol, *where)
         three = {"model": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
         found[f"{shot}-shot"] = {key: score.model_dump() for key, score in three.items()}
     return found

@@ -13,12 +13,12 @@ from torch import Tensor
 from fsl.data.augment import to_images
 from fsl.data.episodes import ABSENT, Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
-from fsl.data.pool import Pool, load_pool
+from fsl.data.pool import Pool, Transform, load_pool
 from fsl.distributed import ProcessGroup
 from fsl.evaluation import intervals
 from fsl.hardware import Hardware
 from fsl.limits import MOST_SCORED_IMAGES, Count, EpisodeCount, Way
-from fsl.models.methods.base import Method
+from fsl.models.methods.base import HeadOn, Method
 from fsl.records import Settings
 from fsl.reports import Score
 
@@ -86,10 +86,36 @@ def evaluate(
 
 
 def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
+    return _embedded(model, model.embed, split, hardware)
+
+
+def embed_for_both(
+    model: Method, head: HeadOn, split: Split, hardware: Hardware
+) -> tuple[Pool, Pool]:
+    """`embed_split` of a model and of another head on it, with one pass through their backbone."""
+    shapes = list[torch.Size]()
+
+    def embed(images: Tensor) -> Tensor:
+        maps = head.encode(images)
+        parts = model.project(maps) if model.reads_maps else model.embed(images), head.project(maps)
+        shapes[:] = (part.shape[1:] for part in parts)
+        return torch.cat([part.flatten(1) for part in parts], dim=1)
+
+    head.to(hardware.device).eval()
+    pool = _embedded(model, embed, split, hardware)
+    columns = pool.items.split([shape.numel() for shape in shapes], dim=1)
+    first, second = (
+        replace(pool, items=part.view(-1, *shape))
+        for part, shape in zip(columns, shapes, strict=True)
+    )
+    return first, second
+
+
+def _embedded(model: Method, embed: Transform, split: Split, hardware: Hardware) -> Pool:
     model.to(hardware.device).eval()
     size, framing = model.dimensions.image_size, model.dimensions.preprocessing.framing
     split = replace(split, framing=framing)
-    return load_pool(split, size, hardware, lambda pixels: model.embed(to_images(pixels)))
+    return load_pool(split, size, hardware, lambda pixels: embed(to_images(pixels)))
 
 
 def episodes_of(labels: NDArray[np.int64], protocol: Protocol) -> Episodes:

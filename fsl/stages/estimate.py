@@ -59,8 +59,8 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
                 per_image, per_episode, feature_bytes = _scoring_rates(output, worker)
                 seconds += load.embedded * per_image + load.episodes * per_episode / size
                 if (test := splits.get("test")) and not is_finished:
-                    # The baseline is chosen on validation images, and embeds the test split again.
-                    images = 2 * test.images + min(val.images, CHOOSING_IMAGES)
+                    # The baseline is chosen on validation images.
+                    images = test.images + min(val.images, CHOOSING_IMAGES)
                     scoring = images * (per_image + decoding)
                     scoring += recipe.test.episodes * per_episode / size
             outputs[stage.name] = output

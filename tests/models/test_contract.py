@@ -13,7 +13,8 @@ from fsl.data.images import Preprocessing, to_pixels
 from fsl.data.pool import load_pool
 from fsl.distributed import ProcessGroup
 from fsl.errors import UsageError
-from fsl.evaluation.scoring import Protocol, evaluate
+from fsl.evaluation.baseline import CosinePrototypes, Reading
+from fsl.evaluation.scoring import Protocol, embed_for_both, embed_split, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
 from fsl.predicting.predictor import Predictor
@@ -170,3 +171,13 @@ def test_damaged_weights_and_newer_formats_are_refused(trained, tmp_path):
     (tmp_path / CARD).write_text(json.dumps(card | {"format_version": 99}))
     with pytest.raises(UsageError, match="newer fsl"):
         load_model(locate(tmp_path))
+
+
+def test_one_pass_embeds_for_it_and_for_its_baseline(trained, glyphs):
+    model, split = trained[0], glyphs.split("val").sample(1, 2, 1)
+    plain, images = CosinePrototypes(model, Reading(is_pooled=False, is_centred=False)), []
+    with model.backbone.register_forward_hook(lambda _, given, maps: images.append(len(maps))):
+        pools = embed_for_both(model, plain, split, CPU)
+    assert sum(images) == split.images or model.settings.method == "emd-sampling"
+    for each, pool in zip((model, plain), pools, strict=True):
+        assert torch.equal(pool.items, embed_split(each, split, CPU).items)

@@ -107,6 +107,11 @@ class Method(nn.Module, ABC):
         return (self.settings.mirror,)
 
     @property
+    def reads_maps(self) -> bool:
+        """Whether its features are `project` of the backbone's maps of whole images."""
+        return (type(self).embed, type(self).encode) == (Method.embed, Method.encode)
+
+    @property
     def fewest_classes(self) -> int:
         """Fewer than these are made up with repeats."""
         return self.dimensions.way if self.settings.tied_to_way else 2
