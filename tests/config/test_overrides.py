@@ -60,6 +60,14 @@ def test_a_recipe_with_the_shared_pretraining_changes_nothing_that_it_reads():
     assert all(reads(each) == reads(base) for each in sharing)
 
 
+def test_the_resnet_recipes_share_their_pretraining():
+    first, *others = (recipe(name) for name in shipped() if name.endswith("-resnet12"))
+    assert len(others) == 4
+    for each in others:
+        assert each.stages["pretrain"] == first.stages["pretrain"]
+        assert each.stages["pretrain"].method(each) == first.stages["pretrain"].method(first)
+
+
 @pytest.mark.parametrize("name", ["forget-update", "update-only", "tcn", "gru", "lstm", "snail"])
 def test_a_sequence_model_trains_its_own_backbone_and_in_format_1_a_frozen_one(name):
     today, earlier = (RecipeFile(name).resolve({}, format1).recipe for format1 in (False, True))

@@ -19,9 +19,12 @@ import torch
 from PIL import Image
 
 from fsl import api
+from fsl.config.files import read_recipe
+from fsl.config.overrides import flatten
 from fsl.data.manifest import Dataset
 from fsl.data.shards import read_shard, write_shard
 from fsl.models.saving import read_card
+from fsl.records import digest
 from fsl.storage import locate
 from tests.helpers import Notes, files_by_class, save
 
@@ -33,6 +36,15 @@ def answers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FSL_STORAGE", str(tmp_path / "storage"))
     return json.loads(Path("answers.json").read_text())
+
+
+def test_its_recipes_names_mean_what_they_meant():
+    """The digests are of 0.2.0's files. Before one of them changes, it goes to config/format1/."""
+    expected, found = json.loads(Path(__file__).with_name("recipes.json").read_text()), {}
+    for name in expected:
+        fields = read_recipe(name, "format1") | {"summary": ""}
+        found[name] = digest(sorted(flatten(fields).items()), list(fields["stages"]))[:16]
+    assert found == expected and len(found) == 25
 
 
 def test_the_shards_open_whole(answers):

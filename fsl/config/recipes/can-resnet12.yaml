@@ -1,4 +1,9 @@
 summary: Cross attention on protonet-resnet12's pretraining
-extends: dense-resnet12
+extends: can
 model:
-  method: can
+  backbone: resnet12
+stages:
+  # As protonet-resnet12 has it, so that they share the stage.
+  pretrain:
+    steps: 15000
+    augment: {min_side: 0.45, colour: 0.4}

@@ -1,4 +1,6 @@
 summary: DeepEMD over Conv-4's feature map, with erasing-inpainting and task modulation
-extends: csei-dense
+extends: csei-can
 model:
   method: emd-fcn
+  attention_weight: null
+  dense_loss: null

@@ -1,5 +1,5 @@
 summary: DeepEMD over sampled patches on Conv-4, with erasing-inpainting and task modulation
-extends: csei-dense
+extends: csei-emd-fcn
 model:
   method: emd-sampling
   # Nine patches at the full size would cost nine times as much as one image.

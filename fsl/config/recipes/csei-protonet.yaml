@@ -1,5 +1,8 @@
 summary: ProtoNet on Conv-4, with erasing-inpainting and task modulation
-extends: csei-dense
+extends: csei-can
 model:
   method: protonet
   features: pooled
+  scale: 15
+  attention_weight: null
+  dense_loss: null

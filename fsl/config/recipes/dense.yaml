@@ -4,5 +4,6 @@ model:
   modulation: none
 stages:
   erase: null
+  frozen: null
   episodic:
     copies: null

@@ -1,0 +1,5 @@
+summary: ProtoNet on Conv-4, with erasing-inpainting and task modulation
+extends: csei-can
+model:
+  method: protonet
+  features: pooled
