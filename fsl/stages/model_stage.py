@@ -24,7 +24,7 @@ from fsl.models.methods.base import BackboneSettings, Method, MethodSettings
 from fsl.models.saving import FILES, is_intact, load_model, read_card, save_model
 from fsl.reports import Score
 from fsl.stages.base import Inputs, Outcome, Workload
-from fsl.stages.training import TrainingStage
+from fsl.stages.training import TrainingStage, pool_capacity
 from fsl.stages.worker import Worker
 from fsl.storage import Location
 from fsl.training.objective import MethodObjective
@@ -106,7 +106,12 @@ class ModelStage(TrainingStage):
         return self.replace(image_size=side, steps=steps)
 
     def key_settings(self, recipe: Recipe, train: Split, val: Split) -> dict[str, object]:
-        return super().key_settings(recipe, train, val) | {
+        settings = super().key_settings(recipe, train, val)
+        holds_only_pixels = self.trains_backbone and not self.batch_plan(recipe).copies
+        if holds_only_pixels and train.images <= pool_capacity(recipe, train):
+            # It has one window, in any pool that is large enough.
+            del settings["pool_gb"]
+        return settings | {
             "model": self.method(recipe).model_dump(mode="json"),
             "validation": self.validation(recipe).model_dump(),
         }

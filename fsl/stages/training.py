@@ -119,8 +119,7 @@ class TrainingStage(Optimisation, Stage):
             blank = torch.zeros(1, size, size, 3, dtype=torch.uint8, device=hardware.device)
             with torch.no_grad(), hardware.autocast():
                 feature_bytes = encode(blank).nbytes
-        image_bytes = 3 * size**2 + most_bytes_per_image(split, size) + feature_bytes
-        capacity = int(budget * 1e9 / image_bytes)
+        capacity = pool_capacity(worker.recipe, split, feature_bytes)
         load: Callable[[Split], Pool] = partial(
             worker.pools.train.get, size=size, objective=objective, hardware=hardware
         )
@@ -156,3 +155,10 @@ class TrainingStage(Optimisation, Stage):
         ).run()
         rate = progress.step * objective.plan.images_per_step / progress.step_seconds
         return Outcome(rate, progress.cpu_seconds, progress.best if validate else None)
+
+
+def pool_capacity(recipe: Recipe, split: Split, feature_bytes: int = 0) -> int:
+    """The images that fit `pool_gb`, with their holes and with features of that size."""
+    size = recipe.image_size
+    image_bytes = 3 * size**2 + most_bytes_per_image(split, size) + feature_bytes
+    return int(recipe.pool_gb * 1e9 / image_bytes)

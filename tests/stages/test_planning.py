@@ -72,6 +72,13 @@ def test_recipes_and_shots_share_the_pretraining(patterns):
     assert reused == [[], ["pretrain"], ["pretrain", "metric"]]
 
 
+def test_the_pools_size_is_in_a_stages_key_only_if_the_data_is_streamed(patterns):
+    large, larger, small, smaller = (
+        make_spec(patterns, {"pool_gb": size}).stage_keys["pretrain"] for size in (2, 3, 1e-4, 9e-5)
+    )
+    assert large == larger and len({large, small, smaller}) == 3
+
+
 def test_a_run_resumes_with_other_gpu_settings(patterns):
     assert make_spec(patterns, {"gpu.graph": False}).run.folder == make_spec(patterns).run.folder
 
