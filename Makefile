@@ -9,8 +9,12 @@ SYNC := $(UV) sync --quiet --frozen --inexact
 demo: install
 	$(BIN)/fsl train glyphs
 
+# `make test MARKS=` takes the slow ones too, whose waits the other tests then fill.
+MARKS ?= not slow
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "$(MARKS)" $(SIDE_BY_SIDE)
 
 test-cluster: install
 	$(BIN)/pytest -m slow
@@ -21,7 +25,7 @@ ENGINE := $(UV) run --quiet --no-project --isolated --python $(ENGINE_PYTHON) \
 	--with-requirements tests/engine-requirements.txt python -m
 
 test-engine: $(UV)
-	OMP_NUM_THREADS=1 $(ENGINE) pytest -m "not stack" --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(ENGINE) pytest -m "not stack" $(SIDE_BY_SIDE)
 
 import-engine: $(UV)
 	$(ENGINE) pytest -q tests/test_imports.py

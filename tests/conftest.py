@@ -45,6 +45,11 @@ os.environ.update(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The long files that start Ray go first, so that no process is left alone with one."""
+    items.sort(key=lambda item: item.path.parent.name not in ("launch", "tune"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_HOME", str(tmp_path / "home"))
