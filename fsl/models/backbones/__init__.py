@@ -93,8 +93,10 @@ class Backbone(nn.Module):
         for layer in self.layers.modules():
             if isinstance(layer, nn.Conv2d) and not is_users_name(name):
                 layer.to(memory_format=torch.channels_last)
+        # It takes two to show that the user's network gives a row for each image.
+        blanks = torch.zeros(2 if is_users_name(name) else 1, 3, image_size, image_size)
         with torch.no_grad(), failure_explained(name, image_size):
-            self.map_shape = self.eval()(torch.zeros(2, 3, image_size, image_size)).shape[1:]
+            self.map_shape = self.eval()(blanks).shape[1:]
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:
