@@ -2,7 +2,7 @@
 # uv finds or downloads the Python that .python-version names.
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
-SYNC := $(UV) sync --quiet --frozen --inexact
+SYNC := $(UV) sync --quiet --frozen --inexact $(SYNC_OPTIONS)
 
 .PHONY: demo test test-cluster test-engine import-engine cluster lint ui benchmark install
 
@@ -21,8 +21,8 @@ test-cluster: install
 
 # The engine as a GPU image would run it: on an older Python and torch, without Ray, MLflow or boto3.
 ENGINE_PYTHON ?= 3.12
-ENGINE := $(UV) run --quiet --no-project --isolated --python $(ENGINE_PYTHON) \
-	--with-requirements tests/engine-requirements.txt python -m
+ENGINE := $(UV) run --quiet --no-project --isolated --no-compile-bytecode \
+	--python $(ENGINE_PYTHON) --with-requirements tests/engine-requirements.txt python -m
 
 test-engine: $(UV)
 	OMP_NUM_THREADS=1 $(ENGINE) pytest -m "not stack" $(SIDE_BY_SIDE)

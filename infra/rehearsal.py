@@ -30,6 +30,8 @@ _ON_THIS_HOST = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # At Ray's default, any other busy process on this host starves the workers.
+    "RAY_worker_niceness": "0",
     "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
     "NCCL_SOCKET_IFNAME": socket.if_indextoname(1),
     "MLFLOW_DISABLE_TELEMETRY": "true",

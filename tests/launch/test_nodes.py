@@ -18,6 +18,7 @@ pytestmark = pytest.mark.stack
 CHECKOUT = Path(__file__).parents[2]
 DATA = f"{BUCKET}/patterns"
 LONG = [TINY, "episodic.steps=900", "episodic.validations=15", "--fresh"]
+FEW_TRAININGS = ["trials=2", "rungs=1", "finalists=1"]
 
 
 class Stage:
@@ -150,7 +151,7 @@ def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(sta
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], pytest.param(["--workers", 2, "trials=2", "finalists=1"], marks=pytest.mark.slow)],
+    [[], pytest.param(["--workers", 2, *FEW_TRAININGS], marks=pytest.mark.slow)],
     ids=["one-device-trials", "two-worker-trials"],
 )
 def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, arguments):

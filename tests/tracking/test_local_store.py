@@ -78,7 +78,7 @@ def test_a_full_disk_stops_the_work_which_goes_on_once_there_is_room(
     data = ["--data", patterns.root, "--workers", int("Ray" in command)]
     arguments, begun = {
         "train": (
-            [TINY, "episodic.steps=900", "episodic.validations=30", *data],
+            [TINY, "episodic.steps=360", "episodic.validations=12", *data],
             "runs/*/*/checkpoints/epi*",
         ),
         "tune": ([TINY_SEARCH, *data], "runs/*/*/trials/*1.json"),

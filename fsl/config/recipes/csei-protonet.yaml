@@ -3,6 +3,5 @@ extends: csei-can
 model:
   method: protonet
   features: pooled
-  scale: 15
   attention_weight: null
   dense_loss: null
