@@ -12,7 +12,7 @@ from benchmarks.common import record
 from fsl.config.files import parse_overrides
 from fsl.config.overrides import resolve
 from fsl.data.manifest import Dataset
-from fsl.evaluation.baseline import CosinePrototypes, Reading, best_baseline
+from fsl.evaluation.baseline import WHOLE_MAPS, CosinePrototypes, best_baseline
 from fsl.evaluation.scoring import answer, embed_for_both
 from fsl.listener import LOG
 from fsl.models.saving import load_model
@@ -28,7 +28,7 @@ SHOTS = (1, 5)
 def scores(spec, worker, model, val, split):
     """By shot: the model, cosine prototypes on its backbone, and the paired difference."""
     recipe, where = spec.recipe, (worker.hardware, worker.group)
-    whole_maps, found = CosinePrototypes(model, Reading(is_pooled=False, is_centred=False)), {}
+    whole_maps, found = CosinePrototypes(model, WHOLE_MAPS), {}
     features, maps = embed_for_both(model, whole_maps, split, worker.hardware)
     for shot in SHOTS:
         protocol = recipe.protocol(recipe.test.episodes).model_copy(update={"shot": shot})

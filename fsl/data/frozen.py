@@ -22,7 +22,7 @@ class FeatureCache:
     def load(self, split: Split) -> Pool:
         labels = []
 
-        def blocks() -> Iterator[torch.Tensor]:
+        def blocks() -> Iterator[list[torch.Tensor]]:
             for shard in filter(lambda shard: shard.images, split.shards):
                 file = Path(self._folder.name, shard.checksum)
                 if not file.exists():
@@ -33,7 +33,7 @@ class FeatureCache:
                     safetensors.torch.save_file(tensors, file)
                 tensors = safetensors.torch.load_file(file)
                 labels.append(tensors["labels"])
-                yield tensors["items"]
+                yield [tensors["items"]]
 
-        items = join(blocks(), split.images, self._hardware)
+        (items,) = join(blocks(), split.images, self._hardware)
         return Pool(items, torch.cat(labels).numpy())

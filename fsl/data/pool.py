@@ -16,6 +16,8 @@ from fsl.data.shards import Sample, read_shard
 from fsl.hardware import Hardware
 
 Transform = Callable[[Tensor], Tensor]
+Transforms = Callable[[Tensor], Sequence[Tensor]]
+"""Several at once, so that they can share work."""
 
 # On a CPU, a batch whose activations stay in the cache.
 _CPU_BATCH, _GPU_BATCH = 32, 512
@@ -35,20 +37,28 @@ class Pool:
         return self.items.index_select(0, indices).to(device, non_blocking=True)
 
     def transformed(self, transform: Transform, hardware: Hardware) -> "Pool":
-        return Pool(
-            join(_in_batches(transform, self.items, hardware), len(self.labels), hardware),
-            self.labels,
-        )
+        blocks = _in_batches(lambda batch: [transform(batch)], self.items, hardware)
+        (items,) = join(blocks, len(self.labels), hardware)
+        return Pool(items, self.labels)
 
 
 def load_pool(
     split: Split, image_size: int, hardware: Hardware, transform: Transform | None = None
 ) -> Pool:
     """All of `split`. With a transform, only one shard's pixels are in memory at a time."""
+    transforms = (lambda pixels: [transform(pixels)]) if transform else None
+    (pool,) = load_pools(split, image_size, hardware, transforms)
+    return pool
+
+
+def load_pools(
+    split: Split, image_size: int, hardware: Hardware, transforms: Transforms | None
+) -> list[Pool]:
+    """A pool for each result of `transforms`, from one reading of the images."""
     labels, files = list[int](), list[str]()
     holes = Holes(split, image_size) if split.erased else None
 
-    def blocks() -> Iterator[Tensor]:
+    def blocks() -> Iterator[Sequence[Tensor]]:
         for shard in split.shards:
             if samples := read_shard(split, shard):
                 for sample in samples:
@@ -57,10 +67,10 @@ def load_pool(
                     if holes:
                         holes.add(sample.extras)
                 pixels = pixels_of(samples, image_size, split.framing)
-                yield from _in_batches(transform, pixels, hardware) if transform else [pixels]
+                yield from _in_batches(transforms, pixels, hardware) if transforms else [[pixels]]
 
-    items = join(blocks(), split.images, hardware)
-    return Pool(items, np.array(labels, np.int64), holes, files)
+    joined = join(blocks(), split.images, hardware)
+    return [Pool(items, np.array(labels, np.int64), holes, files) for items in joined]
 
 
 def pixels_of(samples: list[Sample], image_size: int, framing: Framing) -> Tensor:
@@ -84,7 +94,9 @@ def batch_size(hardware: Hardware, side: int) -> int:
     return max(1, round(share * (_GPU_BATCH if hardware.is_gpu else _CPU_BATCH)))
 
 
-def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iterator[Tensor]:
+def _in_batches(
+    transforms: Transforms, items: Tensor, hardware: Hardware
+) -> Iterator[list[Tensor]]:
     size = batch_size(hardware, items.shape[1] if items.dtype == torch.uint8 else 1)
     for start in range(0, len(items), size):
         batch = items[start : start + size].to(hardware.device)
@@ -93,17 +105,18 @@ def _in_batches(transform: Transform, items: Tensor, hardware: Hardware) -> Iter
             # cuDNN spends longer on tuning for a new shape than on the spare rows.
             batch = torch.cat([batch, batch[:1].expand(size - count, *batch.shape[1:])])
         with torch.no_grad(), hardware.autocast():
-            block = transform(batch)
-        yield block[:count]
+            results = transforms(batch)
+        yield [result[:count] for result in results]
 
 
-def join(blocks: Iterator[Tensor], count: int, hardware: Hardware) -> Tensor:
-    """Like torch.cat, but never holding the whole twice."""
-    items, start = torch.empty(0), 0
-    for block in blocks:
+def join(blocks: Iterator[Sequence[Tensor]], count: int, hardware: Hardware) -> list[Tensor]:
+    """Like torch.cat of each of a block's tensors, but never holding the whole twice."""
+    wholes, start = [torch.empty(0)], 0
+    for parts in blocks:
         if start == 0:
-            device = hardware.home_for(block[0].nbytes * count)
-            items = torch.empty((count, *block.shape[1:]), dtype=block.dtype, device=device)
-        items[start : start + len(block)] = block
-        start += len(block)
-    return items
+            device = hardware.home_for(count * sum(part[0].nbytes for part in parts))
+            wholes = [part.new_empty(count, *part.shape[1:], device=device) for part in parts]
+        for whole, part in zip(wholes, parts, strict=True):
+            whole[start : start + len(part)] = part
+        start += len(parts[0])
+    return wholes

@@ -27,6 +27,10 @@ class Reading(NamedTuple):
         return ("pooled" if self.is_pooled else "flattened") + ", centred" * self.is_centred
 
 
+WHOLE_MAPS = Reading(is_pooled=False, is_centred=False)
+"""Every other reading can be made from its features."""
+
+
 class CosinePrototypes(HeadOn):
     """On another model's backbone, with or without mirror images as that model is."""
 
@@ -57,7 +61,7 @@ def best_baseline(
     """The reading is chosen on validation images, whose mean is also the centre."""
     split = val.sample(CHOOSING_IMAGES, protocol.way, protocol.shot)
     protocol = protocol.model_copy(update={"episodes": min(protocol.episodes, _CHOOSING_EPISODES)})
-    maps = embed_split(CosinePrototypes(model, Reading(False, False)), split, hardware)
+    maps = embed_split(CosinePrototypes(model, WHOLE_MAPS), split, hardware)
     candidates, accuracies = [], []
     for reading in itertools.starmap(Reading, itertools.product((True, False), (False, True))):
         features = maps.transformed(CosinePrototypes(model, reading).project, hardware)

@@ -13,7 +13,7 @@ from torch import Tensor
 from fsl.data.augment import to_images
 from fsl.data.episodes import ABSENT, Episodes, EpisodeShape, Sampler
 from fsl.data.manifest import Split
-from fsl.data.pool import Pool, Transform, load_pool
+from fsl.data.pool import Pool, Transforms, load_pools
 from fsl.distributed import ProcessGroup
 from fsl.evaluation import intervals
 from fsl.hardware import Hardware
@@ -85,37 +85,40 @@ def evaluate(
     return answer(model, embed_split(model, split, hardware), protocol, hardware, group)
 
 
+def evaluate_both(
+    model: Method,
+    head: HeadOn,
+    split: Split,
+    protocol: Protocol,
+    hardware: Hardware,
+    group: ProcessGroup,
+) -> list[Answers]:
+    pairs = zip((model, head), embed_for_both(model, head, split, hardware), strict=True)
+    return [answer(each, features, protocol, hardware, group) for each, features in pairs]
+
+
 def embed_split(model: Method, split: Split, hardware: Hardware) -> Pool:
-    return _embedded(model, model.embed, split, hardware)
+    (features,) = _embedded(model, lambda images: [model.embed(images)], split, hardware)
+    return features
 
 
-def embed_for_both(
-    model: Method, head: HeadOn, split: Split, hardware: Hardware
-) -> tuple[Pool, Pool]:
+def embed_for_both(model: Method, head: HeadOn, split: Split, hardware: Hardware) -> list[Pool]:
     """`embed_split` of a model and of another head on it, with one pass through their backbone."""
-    shapes = list[torch.Size]()
 
-    def embed(images: Tensor) -> Tensor:
+    def embed(images: Tensor) -> list[Tensor]:
         maps = head.encode(images)
-        parts = model.project(maps) if model.reads_maps else model.embed(images), head.project(maps)
-        shapes[:] = (part.shape[1:] for part in parts)
-        return torch.cat([part.flatten(1) for part in parts], dim=1)
+        own = model.project(maps) if model.reads_maps else model.embed(images)
+        return [own, head.project(maps)]
 
     head.to(hardware.device).eval()
-    pool = _embedded(model, embed, split, hardware)
-    columns = pool.items.split([shape.numel() for shape in shapes], dim=1)
-    first, second = (
-        replace(pool, items=part.view(-1, *shape))
-        for part, shape in zip(columns, shapes, strict=True)
-    )
-    return first, second
+    return _embedded(model, embed, split, hardware)
 
 
-def _embedded(model: Method, embed: Transform, split: Split, hardware: Hardware) -> Pool:
+def _embedded(model: Method, embed: Transforms, split: Split, hardware: Hardware) -> list[Pool]:
     model.to(hardware.device).eval()
     size, framing = model.dimensions.image_size, model.dimensions.preprocessing.framing
     split = replace(split, framing=framing)
-    return load_pool(split, size, hardware, lambda pixels: embed(to_images(pixels)))
+    return load_pools(split, size, hardware, lambda pixels: embed(to_images(pixels)))
 
 
 def episodes_of(labels: NDArray[np.int64], protocol: Protocol) -> Episodes:

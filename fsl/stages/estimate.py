@@ -8,14 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
 
 from fsl.data.manifest import Split
-from fsl.data.pool import load_pool
+from fsl.data.pool import Pool, load_pool
 from fsl.data.shards import read_shard, write_shard
-from fsl.evaluation.baseline import CHOOSING_IMAGES
-from fsl.evaluation.scoring import answer, embed_split
+from fsl.evaluation.baseline import CHOOSING_IMAGES, WHOLE_MAPS, CosinePrototypes
+from fsl.evaluation.scoring import answer, embed_for_both, embed_split
 from fsl.models.saving import load_model
 from fsl.reports import DryRunReport, PlannedStage
 from fsl.stages.base import Stage
@@ -39,7 +40,7 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
     """It times one worker's share of each step, and leaves out the exchange of gradients."""
     recipe, splits, is_finished = spec.recipe, spec.splits, spec.is_finished()
     train, val, size = splits["train"], spec.validation_split, max(1, spec.world_size)
-    stages, scoring, feature_bytes = [], 0.0, 0
+    stages, scoring, features = [], 0.0, 0
     with TemporaryDirectory() as folder:
         small = _miniature(spec, locate(folder))
         worker = start_worker(small, threads=threads)
@@ -56,16 +57,20 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
                 rate = _images_per_second(stage, size, worker, inputs, output, small.run)
                 seconds = load.images / rate / size if rate else 0.0
             if stage.makes_model and not (found and stage is not spec.stages[-1]):
-                per_image, per_episode, feature_bytes = _scoring_rates(output, worker)
-                seconds += load.embedded * per_image + load.episodes * per_episode / size
-                if (test := splits.get("test")) and not is_finished:
-                    # The baseline is chosen on validation images.
-                    images = test.images + min(val.images, CHOOSING_IMAGES)
-                    scoring = images * (per_image + decoding)
-                    scoring += recipe.test.episodes * per_episode / size
+                rates = _scoring_rates(output, worker, with_baseline=False)
+                seconds += load.embedded * rates.seconds_per_image
+                seconds += load.episodes * rates.seconds_per_episode / size
+                features = max(features, rates.bytes_per_image * val.images)
             outputs[stage.name] = output
             own = {"steps": load.steps, "reused": bool(found), "seconds": 0 if found else seconds}
             stages.append(PlannedStage(name=stage.name, **own))
+        if (test := splits.get("test")) and not is_finished:
+            rates = _scoring_rates(output, worker, with_baseline=True)
+            # The baseline is chosen on validation images.
+            images = test.images + min(val.images, CHOOSING_IMAGES)
+            scoring = images * (rates.seconds_per_image + decoding)
+            scoring += recipe.test.episodes * rates.seconds_per_episode / size
+            features = max(features, rates.bytes_per_image * test.images)
     trains = not all(stage.reused for stage in stages)
     seconds = _timed(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True))
     seconds *= _OWN_START_UP + _RAY_START_UP * (spec.world_size > 0 and not is_finished)
@@ -73,7 +78,6 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
     seconds += trains * (train.images + val.images) * decoding
     pixels = 3 * recipe.image_size**2
     pools = min(recipe.pool_gb * 1e9, train.images * pixels) + val.images * pixels
-    features = feature_bytes * max(split.images for split in splits.values() if split is not train)
     return DryRunReport(
         name=spec.run.name,
         workers=spec.world_size,
@@ -129,16 +133,28 @@ def _images_per_second(
         steps = enough
 
 
-def _scoring_rates(model_folder: Location, worker: Worker) -> tuple[float, float, int]:
-    """The seconds to embed an image and to answer an episode, and the bytes of its features."""
+class _Scoring(NamedTuple):
+    seconds_per_image: float
+    seconds_per_episode: float
+    bytes_per_image: int
+
+
+def _scoring_rates(model_folder: Location, worker: Worker, with_baseline: bool) -> _Scoring:
+    """The baseline is taken to read whole maps, which is the most that it can hold."""
     model, hardware, recipe = load_model(model_folder), worker.hardware, worker.recipe
-    features = embed_split(model, worker.val, hardware)
+
+    def embed() -> list[Pool]:
+        if with_baseline:
+            return embed_for_both(model, CosinePrototypes(model, WHOLE_MAPS), worker.val, hardware)
+        return [embed_split(model, worker.val, hardware)]
+
+    pools = embed()
     decoding = _timed(lambda: load_pool(worker.val, recipe.image_size, hardware))
-    embedding = _timed(lambda: embed_split(model, worker.val, hardware))
+    embedding = max(0, _timed(embed) - decoding)
     protocol = recipe.protocol(_TIMED_EPISODES)
-    answering = _timed(lambda: answer(model, features, protocol, hardware, worker.group))
-    per_image = max(0, embedding - decoding) / worker.val.images
-    return per_image, answering / _TIMED_EPISODES, features.items[0].nbytes
+    answering = _timed(lambda: answer(model, pools[0], protocol, hardware, worker.group))
+    size = sum(pool.items[0].nbytes for pool in pools)
+    return _Scoring(embedding / worker.val.images, answering / _TIMED_EPISODES, size)
 
 
 def _timed(act: Callable[[], object]) -> float:

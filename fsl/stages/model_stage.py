@@ -106,15 +106,15 @@ class ModelStage(TrainingStage):
         return self.replace(image_size=side, steps=steps)
 
     def key_settings(self, recipe: Recipe, train: Split, val: Split) -> dict[str, object]:
-        settings = super().key_settings(recipe, train, val)
-        holds_only_pixels = self.trains_backbone and not self.batch_plan(recipe).copies
-        if holds_only_pixels and train.images <= pool_capacity(recipe, train):
-            # It has one window, in any pool that is large enough.
-            del settings["pool_gb"]
-        return settings | {
+        return super().key_settings(recipe, train, val) | {
             "model": self.method(recipe).model_dump(mode="json"),
             "validation": self.validation(recipe).model_dump(),
         }
+
+    def may_stream(self, recipe: Recipe, train: Split) -> bool:
+        # The sizes of features and of holes are not known before the work starts.
+        holds_more = self.freeze_backbone or self.batch_plan(recipe).copies is not None
+        return holds_more or train.images > pool_capacity(recipe, train)
 
     def modules(self, recipe: Recipe) -> list[str]:
         return [*super().modules(recipe), *modules_of(self.method(recipe))]

@@ -12,7 +12,7 @@ from fsl.errors import TrainingError, first_line
 from fsl.evaluation.baseline import best_baseline
 from fsl.evaluation.example import example_episode
 from fsl.evaluation.fitted import FittedHead
-from fsl.evaluation.scoring import answer, embed_for_both, evaluate
+from fsl.evaluation.scoring import evaluate, evaluate_both
 from fsl.hardware import Hardware, gpu_problem
 from fsl.models.methods.base import Method
 from fsl.models.saving import load_model
@@ -130,12 +130,7 @@ def _score(spec: RunSpec, worker: Worker, model: Method) -> dict[str, Any]:
         plain = best_baseline(
             model, worker.val, recipe.protocol(recipe.validation.episodes), *where
         )
-        pools = embed_for_both(model, plain, split, worker.hardware)
-        ours, theirs = (
-            answer(each, pool, protocol, *where)
-            for each, pool in zip((model, plain), pools, strict=True)
-        )
-        del pools
+        ours, theirs = evaluate_both(model, plain, split, protocol, *where)
         scores = {"test": ours.score(), "baseline": theirs.score(), "gain": ours.gain_over(theirs)}
         scores["baseline_reading"] = str(plain.reading)
         for start in spec.untrained_starts()[:1]:

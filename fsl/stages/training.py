@@ -96,9 +96,14 @@ class TrainingStage(Optimisation, Stage):
             "episode": vars(plan.shape),
             "copies": plan.copies and vars(plan.copies),
             "seed": plan.seed,
-            **recipe.model_dump(include={"image_size", "framing", "precision", "pool_gb"}),
+            **recipe.model_dump(include={"image_size", "framing", "precision"}),
+            "pool_gb": recipe.pool_gb if self.may_stream(recipe, train) else None,
             "shards": {"train": train.checksums, "val": val.checksums},
         }
+
+    def may_stream(self, recipe: Recipe, train: Split) -> bool:
+        """If not, it draws the same batches from any larger pool."""
+        return True
 
     def workload(self, recipe: Recipe, train: Split, val: Split) -> Workload:
         return Workload(

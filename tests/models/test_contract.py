@@ -13,7 +13,7 @@ from fsl.data.images import Preprocessing, to_pixels
 from fsl.data.pool import load_pool
 from fsl.distributed import ProcessGroup
 from fsl.errors import UsageError
-from fsl.evaluation.baseline import CosinePrototypes, Reading
+from fsl.evaluation.baseline import WHOLE_MAPS, CosinePrototypes
 from fsl.evaluation.scoring import Protocol, embed_for_both, embed_split, evaluate
 from fsl.hardware import Hardware
 from fsl.models.saving import CARD, WEIGHTS, load_model, save_model
@@ -175,9 +175,9 @@ def test_damaged_weights_and_newer_formats_are_refused(trained, tmp_path):
 
 def test_one_pass_embeds_for_it_and_for_its_baseline(trained, glyphs):
     model, split = trained[0], glyphs.split("val").sample(1, 2, 1)
-    plain, images = CosinePrototypes(model, Reading(is_pooled=False, is_centred=False)), []
+    plain, images = CosinePrototypes(model, WHOLE_MAPS), []
     with model.backbone.register_forward_hook(lambda _, given, maps: images.append(len(maps))):
         pools = embed_for_both(model, plain, split, CPU)
-    assert sum(images) == split.images or model.settings.method == "emd-sampling"
+    assert sum(images) == split.images * (1 + getattr(model.settings, "patches", 0))
     for each, pool in zip((model, plain), pools, strict=True):
         assert torch.equal(pool.items, embed_split(each, split, CPU).items)

@@ -12,7 +12,7 @@ from fsl.models.backbones.conv4 import conv4
 from fsl.models.backbones.layers import NormalisedConvolution
 from fsl.models.backbones.pretrained import TimmMaps, configuration, is_timm, native_size
 from fsl.models.backbones.resnet12 import resnet12, resnet12_wide
-from fsl.models.backbones.users import UsersMaps, facts_of, failure_explained
+from fsl.models.backbones.users import UsersMaps, facts_of
 from fsl.models.users import is_users_name
 
 BACKBONES: dict[str, Callable[[int], nn.Sequential]] = {
@@ -76,27 +76,28 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, width: int, image_size: int, as_published: bool = True) -> None:
         super().__init__()
-        mean, deviation = _MEAN, _DEVIATION
-        if is_timm(name):
-            mean, deviation = configuration(name).mean, configuration(name).std
-            self.layers = nn.Sequential(TimmMaps(name, image_size, as_published))
-        elif is_users_name(name):
-            self.layers = nn.Sequential(own := UsersMaps(name, image_size))
-            mean = getattr(own.network, "input_mean", mean)
-            deviation = getattr(own.network, "input_std", deviation)
+        if is_users_name(name):
+            own = UsersMaps(name, image_size)
+            mean = getattr(own.network, "input_mean", _MEAN)
+            deviation = getattr(own.network, "input_std", _DEVIATION)
+            self.layers, self.map_shape = nn.Sequential(own), own.checked_map_shape()
         else:
-            self.layers = BACKBONES[name](width)
+            mean, deviation = _MEAN, _DEVIATION
+            if is_timm(name):
+                mean, deviation = configuration(name).mean, configuration(name).std
+                self.layers = nn.Sequential(TimmMaps(name, image_size, as_published))
+            else:
+                self.layers = BACKBONES[name](width)
+            for layer in self.layers.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.to(memory_format=torch.channels_last)
+            with torch.no_grad():
+                blank = torch.zeros(1, 3, image_size, image_size)
+                self.map_shape = self.layers.eval()(blank).shape[1:]
         self.register_buffer("mean", torch.as_tensor(mean, dtype=torch.float32).view(3, 1, 1))
         self.register_buffer(
             "deviation", torch.as_tensor(deviation, dtype=torch.float32).view(3, 1, 1)
         )
-        for layer in self.layers.modules():
-            if isinstance(layer, nn.Conv2d) and not is_users_name(name):
-                layer.to(memory_format=torch.channels_last)
-        # It takes two to show that the user's network gives a row for each image.
-        blanks = torch.zeros(2 if is_users_name(name) else 1, 3, image_size, image_size)
-        with torch.no_grad(), failure_explained(name, image_size):
-            self.map_shape = self.eval()(blanks).shape[1:]
         self.train()
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,15 +1,14 @@
 """The user's own `torch.nn.Module` as a backbone."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fsl.errors import UsageError, first_line
-from fsl.models.users import is_users_name, users_object
+from fsl.models.users import users_object
 
 
 class Facts(NamedTuple):
@@ -41,6 +40,19 @@ class UsersMaps(nn.Module):
         result: Tensor = maps if maps.ndim == 4 else maps[..., None, None]
         return result
 
+    @torch.no_grad()
+    def checked_map_shape(self) -> torch.Size:
+        side = self._image_size
+        try:
+            # It takes two to show that it gives a row for each image.
+            maps: Tensor = self.eval()(torch.zeros(2, 3, side, side))
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise UsageError(
+                f"{self.name} fails on images of {side} px: {first_line(error)}. If it reads "
+                "another size, set image_size."
+            ) from error
+        return maps.shape[1:]
+
     def trainable_weights(self, device: torch.device) -> list[nn.Parameter]:
         """Not those that it freezes, nor those that it never uses, such as an old classifier's."""
         weights, was_training = self._unfrozen, self.training
@@ -54,20 +66,6 @@ class UsersMaps(nn.Module):
             return []
         slopes = torch.autograd.grad(output, weights, allow_unused=True)
         return [weight for weight, slope in zip(weights, slopes, strict=True) if slope is not None]
-
-
-@contextmanager
-def failure_explained(name: str, image_size: int) -> Iterator[None]:
-    """For a backbone's first pass, if it is the user's."""
-    try:
-        yield
-    except (RuntimeError, ValueError, AssertionError) as error:
-        if not is_users_name(name):
-            raise
-        raise UsageError(
-            f"{name} fails on images of {image_size} px: {first_line(error)}. If it reads "
-            "another size, set image_size."
-        ) from error
 
 
 def facts_of(name: str) -> Facts:
