@@ -51,23 +51,28 @@ class BiFrn(Method):
     def score(self, task: Examples, queries: Tensor) -> Tensor:
         classes, queries = task.positions, self.roles(queries)
         way, count = classes.shape[1], queries.shape[2]
-        of_queries = _errors(queries.flatten(1, 2), classes, task.is_present[:, :, None])
+        of_queries = _errors(queries.flatten(1, 2), classes, task.is_present)
         of_queries = of_queries.unflatten(2, (-1, count)).mean(3).mT
         shares = functional.normalize(task.is_present.to(of_queries.dtype), p=1, dim=-1)
         of_classes = _errors(classes.flatten(1, 2), queries).unflatten(2, (way, -1))
+        of_classes = (of_classes * shares[:, None]).sum(-1)
         weights = self.log_weights.exp()
-        errors: Tensor = weights[0] * of_queries + weights[1] * (of_classes * shares[:, None]).sum(
-            -1
-        )
+        errors: Tensor = weights[0] * of_queries + weights[1] * of_classes
         return -errors
 
 
-def _errors(rebuilt: Tensor, sources: Tensor, mask: Tensor | None = None) -> Tensor:
-    """[B, O, I]: of each of [B, I, 3C] positions, when rebuilt from each of [B, O, J, 3C]."""
-    queries, _, targets = rebuilt[:, None].expand(-1, sources.shape[1], -1, -1).chunk(3, dim=-1)
+def _errors(rebuilt: Tensor, sources: Tensor, is_present: Tensor | None = None) -> Tensor:
+    """[B, O, I]: of each of [B, I, 3C] positions, when rebuilt from each of [B, O, J, 3C].
+
+    All O share their queries, so the logits are one large product, and not O small attentions.
+    """
+    queries, _, targets = rebuilt.chunk(3, dim=-1)
     _, keys, values = sources.chunk(3, dim=-1)
-    read = functional.scaled_dot_product_attention(queries, keys, values, mask)
-    return widen(read - targets).square().mean(-1)
+    logits = (keys.flatten(1, 2) / keys.shape[-1] ** 0.5) @ queries.mT
+    logits = torch.unflatten(logits, 1, sources.shape[1:3])
+    if is_present is not None:
+        logits = torch.where(is_present[..., None], logits, -torch.inf)
+    return widen(logits.softmax(2).mT @ values - targets[:, None]).square().mean(-1)
 
 
 def _sinusoids(count: int, width: int) -> Tensor:
