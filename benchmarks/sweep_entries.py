@@ -4,9 +4,11 @@ python -m benchmarks.sweep_entries MINI_IMAGENET [NAME ...]
 
 The folder has split folders. A size is the images of each class, of which there are 15 for training
 and 5 each for validation and test. Each command starts from an empty FSL_HOME, and each Python call
-from an empty storage and cache. Run it on a quiet machine.
+from an empty storage and cache. With names, only those are measured again.
+Run it on a quiet machine.
 """
 
+import json
 import os
 import shutil
 import sys
@@ -24,8 +26,9 @@ from benchmarks.timing import at_both_sizes
 from fsl import api
 
 SMALL, CLASSES = 20, {"train": 15, "val": 5, "test": 5}
+FILE = RESULTS / "sweep-entries.json"
 ONE_STEP = {"budget": 1e-6, "test": False, "workers": 0}
-TWO_TRIALS = {"trials": 2, "rungs": 1, "finalists": 1}
+TWO_TRIALS = {"trials": 2, "rungs": 1, "finalists": 1, "validation.episodes": 2, "test.episodes": 2}
 
 
 def copy_images(source, folder, count):
@@ -91,7 +94,7 @@ def sweep(source, folder, names):
         copy_images(source, folder / f"images-{count}", count)
         api.pack(folder / f"images-{count}", folder / f"shards-{count}")
     first = {"data": f"{folder}/shards-{SMALL}", "storage": f"{folder}/storage"}
-    model = api.train("protonet", **first, **ONE_STEP).model
+    model = api.train("backbone", **first, **ONE_STEP).model
     support = folder / f"images-{SMALL}/test"
 
     def places(count):
@@ -112,14 +115,12 @@ def sweep(source, folder, names):
         given = dict(zip(("images", "data", "out"), places(count), strict=True))
         return 60 * run(line.format(**given).split())[0]["minutes"]
 
-    result = {}
+    result = json.loads(FILE.read_text()) if names else {}
     for clock, entries, repeats in [(of_call, python_entries, 3), (of_command, commands, 1)]:
         for name, entry in entries(model, support).items():
             if name in names or not names:
                 result[name] = at_both_sizes(partial(clock, entry), SMALL, repeats)
-                print(name, result[name]["rounds"], file=sys.stderr)
-    if not names:
-        record(RESULTS / "sweep-entries.json", result)
+                record(FILE, result)
 
 
 if __name__ == "__main__":

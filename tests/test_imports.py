@@ -23,6 +23,7 @@ def test_it_imports(name):
     assert importlib.import_module(name).__name__ == name
 
 
-def test_packing_does_not_import_torch():
-    code = "import sys, fsl.api, fsl.data.opening; print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+def test_packing_does_not_import_torch(patterns_folder, tmp_path):
+    code = "import sys, fsl.api; fsl.api.pack(*sys.argv[1:]); print('torch' in sys.modules)"
+    command = [sys.executable, "-c", code, patterns_folder, tmp_path / "packed"]
+    assert subprocess.check_output(command, text=True) == "False\n"

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import tarfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -22,19 +23,19 @@ class Sample:
 
 
 def write_shard(root: Location, file: str, samples: list[Sample]) -> Shard:
-    from webdataset import TarWriter
-
-    # A time in each header would change the checksum, and double the size of a small sample.
-    with TarWriter(stream := io.BytesIO(), mtime=0, encoder=False) as writer:
+    # Not webdataset's TarWriter, whose import takes torch's seconds and memory in every process.
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
         for position, sample in enumerate(samples):
             fields = {
-                "__key__": f"{file.removesuffix('.tar')}-{position:05d}",
                 sample.extension: sample.image,
                 "cls": str(sample.label).encode(),
                 # Keys are split at dots, so the user's file name is a field instead.
                 "json": json.dumps({"file": sample.file}).encode(),
             }
-            writer.write(fields | sample.extras)
+            for extension, value in sorted((fields | sample.extras).items()):
+                member = tarfile.TarInfo(f"{file.removesuffix('.tar')}-{position:05d}.{extension}")
+                member.size, member.mode = len(value), 0o444
+                archive.addfile(member, io.BytesIO(value))
     content = stream.getvalue()
     (root / file).write(content)
     return Shard(

@@ -42,7 +42,7 @@ class ForgetUpdateBlock(Block):
 
     def gate(self, current: Tensor, products: Tensor) -> Tensor:
         forget, candidate, update = products.split(self.sizes, dim=-1)
-        return torch.cat([forget.sigmoid() * current, candidate.tanh() * update.sigmoid()], dim=-1)
+        return torch.cat([forget.sigmoid() * current, _gated(candidate, update)], dim=-1)
 
 
 class UpdateBlock(Block):
@@ -53,7 +53,7 @@ class UpdateBlock(Block):
 
     def gate(self, current: Tensor, products: Tensor) -> Tensor:
         candidate, update = products.split(self.sizes, dim=-1)
-        return torch.cat([current, candidate.tanh() * update.sigmoid()], dim=-1)
+        return torch.cat([current, _gated(candidate, update)], dim=-1)
 
 
 class ResidualBlock(Block):
@@ -64,6 +64,11 @@ class ResidualBlock(Block):
 
     def gate(self, current: Tensor, products: Tensor) -> Tensor:
         return products.relu() + functional.pad(current, (0, self.sizes[0] - current.shape[-1]))
+
+
+def _gated(candidate: Tensor, update: Tensor) -> Tensor:
+    # On a CPU these take several times as long on narrow slices as on copies of them.
+    return candidate.contiguous().tanh() * update.contiguous().sigmoid()
 
 
 def with_past(sequence: Tensor, dilation: int) -> Tensor:
