@@ -7,9 +7,14 @@ import json
 import sys
 from tempfile import TemporaryDirectory
 
-from benchmarks.common import RESULTS, in_own_process, last_stage_step, record
+import torch
+
+from benchmarks.common import RESULTS, SIZE, in_own_process, last_stage_step, record
 from benchmarks.timing import peak_gigabytes, steps_per_second
+from fsl.config.overrides import resolve
+from fsl.hardware import Hardware
 from fsl.models.backbones import first_block, winograd
+from fsl.models.cost import training_cost
 
 EPISODE = {"batch": 1, "way": 10, "shot": 1, "queries": 5, "optimizer": "sgd"}
 RECIPES = {"backbone": {}, "protonet-resnet12": {f"episodic.{k}": v for k, v in EPISODE.items()}}
@@ -23,7 +28,24 @@ def measure(data, recipe, left_out):
     with TemporaryDirectory() as storage:
         step, images = last_stage_step(recipe, RECIPES[recipe], data, storage, first_shards=2)
         rate = images * steps_per_second(step, seconds=12, warm_up=3)
-    return {"images_per_second": rate, "peak_gb": peak_gigabytes()}
+    settings = resolve(recipe, RECIPES[recipe]).recipe
+    side = settings.last_stage.image_size or settings.image_size
+    operations, _ = training_cost(settings.model, SIZE, side, is_frozen=False)
+    result = {"images_per_second": rate, "peak_gb": peak_gigabytes()}
+    return result | {"share_of_the_limit": rate * operations / most_operations_per_second()}
+
+
+@torch.no_grad()
+def most_operations_per_second():
+    """Of a large matrix product or a wide convolution, as torch has a library for each."""
+    matrix, kernels = torch.rand(2048, 2048), torch.rand(256, 256, 3, 3)
+    maps = torch.rand(16, 256, 32, 32).contiguous(memory_format=torch.channels_last)
+    counts = {
+        lambda _: matrix @ matrix: 2 * 2048**3,
+        lambda _: torch.conv2d(maps, kernels, padding=1): 2 * kernels.numel() * 16 * 32**2,
+    }
+    with Hardware.detect().autocast():
+        return max(count * steps_per_second(step, 2, warm_up=2) for step, count in counts.items())
 
 
 if __name__ == "__main__":

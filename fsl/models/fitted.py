@@ -1,5 +1,6 @@
 """A head that is fitted to one support, with every choice made by leaving examples out."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,6 +20,8 @@ _SCALES = torch.logspace(0.3, 2.7, 49)
 _USUAL_RIDGE, _USUAL_SCALE, _COST_OF_A_LATER_READING = 0.3, 24.0, 2.0
 _MOST_RIVALS, _DOUBT = 32, 0.5
 _COSINES_AT_ONCE = 4_000_000
+# On an episode's few examples, calling an operation costs more than computing it for every ridge.
+_VALUES_IN_THE_CACHE = 100_000
 
 
 class Fit(NamedTuple):
@@ -45,13 +48,15 @@ def fit_head(name: str, readings: Sequence[Tensor], labels: Tensor) -> Fit:
     rows, ridges, candidates = sample_of(spare_rows(labels)), _RIDGES[name], []
     if not len(rows):
         return Fit(0, Scatter(readings[0], labels), ridges[0], _USUAL_SCALE, readings[0][:0, 0])
+    at_once = max(1, _VALUES_IN_THE_CACHE // len(labels) ** 2)
     for reading, vectors in enumerate(readings if name == "whitened" else readings[:1]):
         scatter = Scatter(vectors, labels)
-        for ridge in ridges:
-            cosines = scatter.held_out(ridge, rows)
-            loss, scale = _best_scale(cosines, labels[rows])
-            loss += _COST_OF_A_LATER_READING * reading + math.log(ridge / _USUAL_RIDGE) ** 2 / 8
-            candidates.append((loss, Fit(reading, scatter, ridge, scale, cosines.amax(1))))
+        for some in itertools.batched(ridges, at_once):
+            cosines = scatter.held_out_by_ridge(some, rows)
+            losses, scales = _best_scales(cosines, labels[rows])
+            for ridge, loss, scale, own in zip(some, losses, scales, cosines.amax(2), strict=True):
+                loss += _COST_OF_A_LATER_READING * reading + math.log(ridge / _USUAL_RIDGE) ** 2 / 8
+                candidates.append((loss, Fit(reading, scatter, ridge, scale, own)))
     return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
@@ -61,15 +66,15 @@ def head_named(name: str | None) -> str | None:
     return name
 
 
-def _best_scale(cosines: Tensor, labels: Tensor) -> tuple[float, float]:
-    """The least cross-entropy, summed and with the prior, and the scale that gives it."""
-    scales, own = _SCALES.to(cosines), cosines.gather(1, labels[:, None])
-    others = cosines.scatter(1, labels[:, None], -torch.inf)
-    rivals = others.topk(min(_MOST_RIVALS, others.shape[1] - 1)).values
-    margins = torch.cat([own, rivals], dim=1) - own
-    losses = (scales[:, None, None] * margins).logsumexp(2).sum(1)
-    loss, best = (losses + (scales / _USUAL_SCALE).log().square() / 2).min(0)
-    return float(loss), float(scales[best])
+def _best_scales(cosines: Tensor, labels: Tensor) -> tuple[list[float], list[float]]:
+    """For each ridge: the least cross-entropy, summed and with the prior, and its scale."""
+    scales, places = _SCALES.to(cosines), labels[:, None].expand(len(cosines), -1, 1)
+    own, others = cosines.gather(2, places), cosines.scatter(2, places, -torch.inf)
+    rivals = others.topk(min(_MOST_RIVALS, others.shape[2] - 1)).values
+    margins = torch.cat([own, rivals], dim=2) - own
+    losses = (scales[:, None, None] * margins[:, None]).logsumexp(3).sum(2)
+    least, best = (losses + (scales / _USUAL_SCALE).log().square() / 2).min(1)
+    return least.tolist(), scales[best].tolist()
 
 
 class Familiarity(nn.Module):

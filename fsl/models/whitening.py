@@ -21,6 +21,8 @@ _WEIGHT_OF_A_MEAN, _MOST_MEANS_AT_FULL_WEIGHT = 0.1, 16
 _MOST_HELD_OUT = 1000
 _LEAST_COSINE, _TINY = 0.2, 1e-12
 
+Ridges = tuple[float, ...]
+
 
 class WhitenedCosines(nn.Module):
     """From [Q, D] vectors of length 1 to [Q, classes]."""
@@ -48,8 +50,8 @@ class _LeftOut(NamedTuple):
     boost: Tensor
 
     def with_means(self, means: Tensor) -> Tensor:
-        products, along = self.examples @ means.T, self.residuals @ means.T
-        return self._cosines(products, means.square().sum(1), along)
+        products, along = self.examples @ means.mT, self.residuals @ means.mT
+        return self._cosines(products, _dot(means, means).mT, along)
 
     def with_own_mean(self) -> Tensor:
         return self._cosines(
@@ -64,7 +66,10 @@ class _LeftOut(NamedTuple):
 
 
 class Scatter:
-    """Of [S, D] vectors of length 1. λ is a `ridge` times their variance."""
+    """Of [S, D] vectors of length 1. λ is a `ridge` times their variance.
+
+    Several ridges are worked out together, along a first axis.
+    """
 
     def __init__(self, vectors: Tensor, labels: Tensor) -> None:
         self._vectors, self._labels, self._sizes = vectors, labels, labels.bincount()
@@ -74,52 +79,61 @@ class Scatter:
         self._energies, self._axes = _principal_axes(torch.cat([residuals, weight**0.5 * means]))
         self._means = means @ self._axes.T
         self._variance = max(float(vectors.var(0, correction=0).sum()), 1e-6)
-        self._sample, self._noises = sample_of(spare_rows(labels)), dict[float, float]()
+        self._sample, self._noises = sample_of(spare_rows(labels)), dict[Ridges, Tensor]()
 
     def cosines(self, ridge: float) -> WhitenedCosines:
-        gains = self._gains(ridge)
+        gains = self._gains((ridge,))[0]
         directions = functional.normalize(self._means * gains)
-        directions *= self._evening(self._noise(ridge), self._sizes)[:, None]
-        removed = (1 - gains.square()).sqrt()[:, None] * self._axes
+        directions *= self._evening(self._noise((ridge,))[0], self._sizes[:, None])
+        removed = (1 - gains.square()).sqrt().T * self._axes
         return WhitenedCosines(directions * gains @ self._axes, removed)
 
     def held_out(self, ridge: float, rows: Tensor) -> Tensor:
         """[rows, classes], each without itself in its class's mean or in R. None may be alone."""
-        left_out, means = self._left_out(ridge, rows), self._means * self._gains(ridge)
-        labels, noise = self._labels[rows, None], self._noise(ridge)
+        return self.held_out_by_ridge((ridge,), rows)[0]
+
+    def held_out_by_ridge(self, ridges: Ridges, rows: Tensor) -> Tensor:
+        left_out, means = self._left_out(ridges, rows), self._means * self._gains(ridges)
+        labels, noise = self._labels[rows, None], self._noise(ridges)
         every = left_out.with_means(means) * self._evening(noise, self._sizes)
         own = left_out.with_own_mean() * self._evening(noise, self._sizes[labels] - 1)
-        return every.scatter_(1, labels, own)
+        return every.scatter_(2, labels.expand_as(own), own)
 
-    def _gains(self, ridge: float) -> Tensor:
+    def _strengths(self, ridges: Ridges) -> Tensor:
+        """[ridges, 1, 1] of λ."""
+        return self._means.new_tensor(ridges).view(-1, 1, 1) * self._variance
+
+    def _gains(self, ridges: Ridges) -> Tensor:
         """Along each axis."""
-        return (1 + self._energies / (ridge * self._variance)).rsqrt()
+        return (1 + self._energies / self._strengths(ridges)).rsqrt()
 
-    def _left_out(self, ridge: float, rows: Tensor) -> _LeftOut:
-        gains, labels = self._gains(ridge), self._labels[rows]
+    def _left_out(self, ridges: Ridges, rows: Tensor) -> _LeftOut:
+        gains, labels = self._gains(ridges), self._labels[rows]
         sizes, examples = self._sizes[labels, None], self._vectors[rows] @ self._axes.T * gains
         residuals = examples - self._means[labels] * gains
-        share = sizes / (sizes - 1) / (ridge * self._variance)
+        share = sizes / (sizes - 1) / self._strengths(ridges)
         boost = share / (1 - share * _dot(residuals, residuals)).clamp(min=1e-6)
         return _LeftOut(examples, residuals, examples - residuals * sizes / (sizes - 1), boost)
 
-    def _noise(self, ridge: float) -> float:
-        if ridge not in self._noises:
-            self._noises[ridge] = self._estimate_noise(ridge)
-        return self._noises[ridge]
+    def _noise(self, ridges: Ridges) -> Tensor:
+        if ridges not in self._noises:
+            self._noises[ridges] = self._estimate_noise(ridges)
+        return self._noises[ridges]
 
-    def _estimate_noise(self, ridge: float) -> float:
+    def _estimate_noise(self, ridges: Ridges) -> Tensor:
         """v: a new example's squared distance from its true mean, over that mean's squared length.
 
         Its cosine with a mean of n others is about ((1 + v)(1 + v/n))^-½, which is solved for v.
         """
         if not len(rows := self._sample):
-            return 0.0
-        cosine = float(self._left_out(ridge, rows).with_own_mean().mean().clamp(_LEAST_COSINE, 1))
+            return self._means.new_zeros(len(ridges), 1, 1)
+        cosines = self._left_out(ridges, rows).with_own_mean()
+        cosine = cosines.mean(1, keepdim=True).clamp(_LEAST_COSINE, 1).double()
         share = float((1 / (self._sizes[self._labels[rows]] - 1)).mean())
-        return (math.sqrt((1 - share) ** 2 + 4 * share / cosine**2) - 1 - share) / (2 * share)
+        root = torch.sqrt((1 - share) ** 2 + 4 * share / cosine.square())
+        return ((root - 1 - share) / (2 * share)).to(cosines.dtype)
 
-    def _evening(self, noise: float, sizes: Tensor) -> Tensor:
+    def _evening(self, noise: Tensor, sizes: Tensor) -> Tensor:
         """A mean of few examples is lengthened by their noise, and would lose to one of many."""
         return ((1 + noise / sizes) / (1 + noise / self._sizes.max())).sqrt()
 
@@ -143,4 +157,4 @@ def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).sum(1, keepdim=True)
+    return (first * second).sum(-1, keepdim=True)
