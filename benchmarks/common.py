@@ -74,3 +74,9 @@ def record(file, result):
     text = json.dumps({"machine": machine(), **result}, indent=2, ensure_ascii=False)
     print(text)
     locate(file).write(f"{text}\n".encode())
+
+
+def record_one(file, name, result):
+    """Beside what the file holds under other names, so that a long benchmark can go in parts."""
+    others = json.loads(file.read_text()) if file.exists() else {}
+    record(file, others | {"machine": machine(), name: result})

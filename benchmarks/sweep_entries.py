@@ -8,7 +8,6 @@ from an empty storage and cache. With names, only those are measured again.
 Run it on a quiet machine.
 """
 
-import json
 import os
 import shutil
 import sys
@@ -21,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.command import run
-from benchmarks.common import RESULTS, record
+from benchmarks.common import RESULTS, record_one
 from benchmarks.timing import at_both_sizes
 from fsl import api
 
@@ -115,12 +114,10 @@ def sweep(source, folder, names):
         given = dict(zip(("images", "data", "out"), places(count), strict=True))
         return 60 * run(line.format(**given).split())[0]["minutes"]
 
-    result = json.loads(FILE.read_text()) if names else {}
     for clock, entries, repeats in [(of_call, python_entries, 3), (of_command, commands, 1)]:
         for name, entry in entries(model, support).items():
             if name in names or not names:
-                result[name] = at_both_sizes(partial(clock, entry), SMALL, repeats)
-                record(FILE, result)
+                record_one(FILE, name, at_both_sizes(partial(clock, entry), SMALL, repeats))
 
 
 if __name__ == "__main__":

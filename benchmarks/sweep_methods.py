@@ -1,6 +1,6 @@
 """Every method and rule, at a small size and at one ten times larger.
 
-python -m benchmarks.sweep_methods SHARDS
+python -m benchmarks.sweep_methods SHARDS [NAME ...]
 
 `growth` is the ratio of the two times, and should not exceed 10. Run it on a quiet machine.
 """
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from benchmarks.common import RESULTS, SIZE, last_stage_step, record
+from benchmarks.common import RESULTS, SIZE, last_stage_step, record_one
 from benchmarks.timing import at_both_sizes, steps_per_second
 from fsl.config.overrides import resolve
 from fsl.data.augment import to_images
@@ -72,16 +72,16 @@ def scoring(model, hardware, episodes):
     }
 
 
-def sweep(data):
-    hardware, plain = Hardware.detect(), build(settings_of("protonet"), SIZE)
-    result = {f"--head {h}": scoring(with_head(plain, h).eval(), hardware, 20) for h in HEADS}
+def measure(name, data, hardware):
+    if name in HEADS:
+        return scoring(with_head(build(settings_of("protonet"), SIZE), name).eval(), hardware, 20)
+    model = build(settings_of(name), SIZE).eval()
     with TemporaryDirectory() as storage:
-        for recipe in RECIPES:
-            model = build(settings_of(recipe), SIZE).eval()
-            episodes = 2 if model.keeps_images else 4
-            result[recipe] = training(recipe, data, storage) | scoring(model, hardware, episodes)
-    record(RESULTS / "sweep-methods.json", result)
+        step = training(name, data, storage)
+    return step | scoring(model, hardware, 2 if model.keeps_images else 4)
 
 
 if __name__ == "__main__":
-    sweep(sys.argv[1])
+    data, *names = sys.argv[1:]
+    for name in names or (*HEADS, *RECIPES):
+        record_one(RESULTS / "sweep-methods.json", name, measure(name, data, Hardware.detect()))
