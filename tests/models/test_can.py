@@ -110,13 +110,3 @@ def test_published_sizes():
         CanSettings(backbone="resnet12"), Dimensions(image_size=84, way=5, base_classes=64)
     )
     assert [layer.weight.shape for layer in model.fusion[::3]] == [(6, 36), (36, 6)]
-
-
-def test_on_a_frozen_backbone_dense_learns_from_the_logits_that_it_is_scored_by():
-    size = Dimensions(image_size=48, way=WAY, base_classes=7)
-    model = build(DenseSettings(width=6), size)
-    prototypes, queries = torch.rand(2, WAY, 3, 3, 6), torch.rand(2, 4, 3, 3, 6)
-    assert model.compare_in_training(prototypes, queries)[0].shape == (2, 4, WAY, 9)
-    model.backbone.eval()
-    logits, _ = model.compare_in_training(prototypes, queries)
-    assert torch.equal(logits, model.compare(prototypes, queries))

@@ -4,6 +4,9 @@ model:
   method: dense
   features: null
 stages:
+  # Modulation that is fitted to the dense loss costs a point, as queries are scored pooled. So it
+  # is fitted to those scores, and then all but held.
+  frozen:
+    head: {method: protonet, features: pooled, scale: 15, modulation: both, global_weight: 1, mirror: true}
   episodic:
-    # All but held, as modulation that is fitted to the dense loss costs a point.
     head_lr: 0.00003

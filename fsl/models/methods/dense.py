@@ -24,8 +24,5 @@ class Dense(PrototypeMethod):
         return cosine_logits(prototypes.mean((2, 3)), queries.mean((2, 3)), self.settings.scale)
 
     def compare_in_training(self, prototypes: Tensor, queries: Tensor) -> tuple[Tensor, None]:
-        if not self.backbone.training:
-            # The dense loss is for the backbone. Modulation that is fitted to it does harm.
-            return self.compare(prototypes, queries), None
         logits = cosine_logits(prototypes.mean((2, 3)), queries.flatten(1, 3), self.settings.scale)
         return logits.unflatten(1, (queries.shape[1], -1)).mT, None
