@@ -44,8 +44,10 @@ def test_a_registered_model_predicts_the_same_in_a_fresh_process(
     output = subprocess.check_output(command, text=True, cwd=tmp_path)
     answers, unsure, code = json.loads(output.splitlines()[-1])
     predictor = api.load("models:/patterns/1")
-    for file in patterns_folder.glob("test/*/0.png"):
-        predictor.add(file.parent.name, file)
+    # In one batch, as the table's are: on some CPUs a single image is rounded differently.
+    predictor.add_labelled(
+        [(f, f.parent.name) for f in sorted(patterns_folder.glob("test/*/0.png"))]
+    )
     expected = predictor.predict(sorted(patterns_folder.glob("test/*/1.png")))
     assert answers["index"] == [1, 3, 5, 7, 9, 11] and "fsl.zip" in code
     assert answers["data"] == [[p.label, pytest.approx(p.probability), None] for p in expected]
