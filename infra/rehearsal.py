@@ -25,6 +25,12 @@ BUCKET = "s3://fsl"
 _SCRIPTS = Path(sys.executable).parent
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 30
 _OBJECT_STORE_BYTES = 100_000_000
+_AGENTS_PORTS = (
+    "dashboard-agent-listen",
+    "dashboard-agent-grpc",
+    "metrics-export",
+    "runtime-env-agent",
+)
 _ON_THIS_HOST = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -164,7 +170,8 @@ class Rehearsal:
             "num-gpus": 0,
             "port": self._ports["ray"],
             "dashboard-port": self._ports["jobs"],
-            "dashboard-agent-listen-port": free_port(),
+            # A node that has to learn these from its agents gives them only 15 seconds to start.
+            **{f"{name}-port": free_port() for name in _AGENTS_PORTS},
             "min-worker-port": 0,
             "max-worker-port": 0,
             "object-store-memory": _OBJECT_STORE_BYTES,
@@ -175,7 +182,8 @@ class Rehearsal:
 
     def start_node(self, cpus: int, **changes: str) -> Server:
         script = Path(__file__).resolve().with_name("rehearsal_node.py")
-        arguments = self.ray_address, cpus, _OBJECT_STORE_BYTES
+        ports = (free_port() for _ in _AGENTS_PORTS)
+        arguments = self.ray_address, cpus, _OBJECT_STORE_BYTES, *ports
         return self._start_ray(sys.executable, script, *arguments, **changes)
 
     def _start_ray(self, *command: object, **changes: str) -> Server:

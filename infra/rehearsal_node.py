@@ -11,7 +11,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 if __name__ == "__main__":
-    address, cpus, object_store_bytes = sys.argv[1:]
+    address, cpus, object_store_bytes, *ports = sys.argv[1:]
+    listen, grpc, export, runtime_env = map(int, ports)
     settings = RayParams(
         gcs_address=address,
         num_cpus=int(cpus),
@@ -22,7 +23,10 @@ if __name__ == "__main__":
         min_worker_port=0,
         max_worker_port=0,
         node_manager_port=0,
-        dashboard_agent_listen_port=None,
+        dashboard_agent_listen_port=listen,
+        metrics_agent_port=grpc,
+        metrics_export_port=export,
+        runtime_env_agent_port=runtime_env,
         include_log_monitor=False,  # type: ignore[arg-type]
     )
     node = Node(settings, head=False)

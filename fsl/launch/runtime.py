@@ -6,7 +6,7 @@ import secrets
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +18,7 @@ import torch
 
 from fsl.config.recipe import Recipe
 from fsl.data.manifest import Split
-from fsl.errors import UsageError
+from fsl.errors import FslError, UsageError
 from fsl.launch.resources import Capacity, Nodes, WorkerResources, declared_capacity
 from fsl.launch.storage_check import StorageCheck
 from fsl.launch.world_size import default_world_size
@@ -28,6 +28,7 @@ from fsl.storage import Location
 # Data never passes through the object store, for which Ray would reserve a third of the memory.
 _OBJECT_STORE_BYTES = 100_000_000
 _SECONDS_BETWEEN_LOOKS = 2
+_STARTS = 3
 
 
 class Cluster(ExitStack):
@@ -65,16 +66,9 @@ class Cluster(ExitStack):
         # Unless its HOME has this file, Ray's head asks cloud metadata addresses where it is.
         Path(ray_home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        machine = self.capacity.nodes[0]
         try:
             os.environ["HOME"] = ray_home
-            self._init(
-                address="local",
-                num_cpus=machine.cpus,
-                num_gpus=machine.gpus,
-                include_dashboard=False,
-                object_store_memory=_OBJECT_STORE_BYTES,
-            )
+            self._start_locally()
         finally:
             os.environ["HOME"] = user_home
         return StorageCheck.of([], {"HOME": user_home})
@@ -99,6 +93,33 @@ class Cluster(ExitStack):
         finally:
             stop.set()
             thread.join()
+
+    def _start_locally(self) -> None:
+        """Ray gives its agents 15 seconds to start, which a busy machine can miss."""
+        machine, others = self.capacity.nodes[0], set(psutil.Process().children())
+        for _ in range(_STARTS):
+            try:
+                return self._init(
+                    address="local",
+                    num_cpus=machine.cpus,
+                    num_gpus=machine.gpus,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                )
+            except Exception as error:
+                # It has no type of its own.
+                if "timed out during startup" not in str(error):
+                    raise
+            self._listener.activity("starting Ray again")
+            # Ray keeps no hold on the processes of a start that failed.
+            for process in set(psutil.Process().children()) - others:
+                with suppress(psutil.Error):
+                    if any(str(Path(ray.__file__).parent) in part for part in process.cmdline()):
+                        process.kill()
+        raise FslError(
+            f"Ray timed out in {_STARTS} starts, as it does on a busy machine. Close other "
+            "programs, or give --workers 0, which needs no Ray."
+        )
 
     def _connect(self) -> None:
         try:

@@ -12,9 +12,10 @@ import psutil
 import pytest
 
 from fsl.home import home
+from fsl.listener import Listener
 from tests.helpers import TINY, TINY_SEARCH, flip_a_bit, pack_folder
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.ray, pytest.mark.usefixtures("client")]
 
 
 def start(*arguments, command="train"):
@@ -54,8 +55,9 @@ def wait_for(condition, process):
 
 
 def test_two_workers_are_interrupted_and_then_finish_the_same_run(patterns):
+    # Each validation waits half a second for Ray Train, which leaves time for the interruption.
     arguments = ["--data", patterns.root, "--workers", 2, "--json"]
-    arguments += ["episodic.steps=800", "episodic.validations=10"]
+    arguments += ["episodic.steps=60", "episodic.validations=12"]
     process = start(*arguments)
     wait_for(lambda: any(home().glob("runs/*/*/checkpoints/episodic.safetensors")), process)
     children = psutil.Process(process.pid).children(recursive=True)
@@ -78,6 +80,7 @@ def test_two_workers_are_interrupted_and_then_finish_the_same_run(patterns):
     assert not any(noise in err for noise in ("INFO", "WARN", "pid=", "Warning"))
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user_and_fails_the_run(patterns_folder, tmp_path):
     data = pack_folder(patterns_folder, tmp_path / "packed", shard_images=48)
     flip_a_bit(tmp_path / "packed/val-00002.tar")
@@ -86,6 +89,23 @@ def test_a_workers_error_reaches_the_user_and_fails_the_run(patterns_folder, tmp
     assert process.returncode == 2
     assert "val-00002.tar is damaged" in err and "Traceback" not in err
     assert the_run().info.status == "FAILED"
+
+
+def test_a_start_that_times_out_is_cleared_away_and_tried_again(monkeypatch):
+    from fsl.errors import FslError
+    from fsl.launch import runtime
+
+    left, own = [], subprocess.Popen(["sleep", "60"])
+
+    def time_out(**_):
+        left.append(subprocess.Popen(["sh", "-c", "read _", runtime.ray.__file__], stdin=-1))
+        raise Exception("The current node timed out during startup. This could happen because")
+
+    monkeypatch.setattr(runtime.ray, "init", time_out)
+    with pytest.raises(FslError, match="--workers 0"), runtime.Cluster(1, Listener()) as cluster:
+        cluster.start([])
+    assert [process.wait(5) for process in left] == [-signal.SIGKILL] * 3 and own.poll() is None
+    own.kill()
 
 
 def test_a_machine_without_memory_is_named(monkeypatch):
@@ -104,7 +124,7 @@ def test_a_machine_without_memory_is_named(monkeypatch):
 
 
 def test_a_search_is_interrupted_and_resumes_without_repeating_a_trial(glyphs):
-    arguments = [TINY_SEARCH, "--data", glyphs.root, "--json", "episodic.steps=60"]
+    arguments = [TINY_SEARCH, "--data", glyphs.root, "--json", "episodic.steps=30"]
     process = start(*arguments, command="tune")
 
     def ended():
