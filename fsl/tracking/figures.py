@@ -1,13 +1,16 @@
-"""Pictures, for MLflow and for the user."""
+"""Pictures, for MLflow and for the user.
+
+Each is one mosaic, as a pair of axes for each tile would take seconds.
+"""
 
 import base64
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -30,28 +33,28 @@ def draw_episode(classes: list[ExampleClass]) -> Image.Image:
     rows = classes[:_MOST_CLASSES]
     shots = min(len(rows[0].support_pngs), _MOST_SHOTS)
     columns = shots + max(len(row.queries) for row in rows)
-    figure = Figure(figsize=(1.6 + 1.1 * columns, 0.5 + 1.3 * len(rows)), layout="constrained")
-    figure.suptitle(f"A {len(classes)}-way validation episode: predicted class and probability")
-    grid = figure.subplots(len(rows), columns, squeeze=False)
-    for slot, (row, cells) in enumerate(zip(rows, grid, strict=True)):
+    across, down = _TILE + 6 * _GAP, _TILE + 2 * _LINE
+    left, top = 9 * _LINE, 2 * _LINE
+    mosaic = Image.new("RGB", (left + columns * across, top + len(rows) * down), "white")
+    figure, write = _captioned(mosaic)
+    title = f"A {len(classes)}-way validation episode: predicted class and probability"
+    write(mosaic.width / 2, _LINE, title, size=11, ha="center", va="center")
+    for slot, row in enumerate(rows):
         tiles = [(png, "support", "black") for png in row.support_pngs[:shots]]
         for query in row.queries:
             mark, colour = ("✓", _RIGHT) if query.slot == slot else ("✗", _WRONG)
             tiles.append((query.png, f"{mark} {query.slot + 1}  ({query.probability:.0%})", colour))
-        for cell in cells[len(tiles) :]:
-            cell.set_axis_off()
-        for cell, (png, title, colour) in zip(cells, tiles, strict=False):
-            cell.imshow(_opened(png))
-            cell.set(xticks=[], yticks=[])
-            cell.set_title(title, color=colour, fontsize=9)
+        y = top + (slot + 1) * down - _TILE - 2 * _GAP
+        for column, (png, title, colour) in enumerate(tiles):
+            mosaic.paste(_opened(png).resize((_TILE, _TILE)), (x := left + column * across, y))
+            write(x + _TILE / 2, y - 2 * _GAP, title, color=colour, size=9, ha="center")
         name = textwrap.fill(f"{slot + 1}. {row.name}", 18, max_lines=4)
-        # A class's name is text, even with dollar signs in it.
-        cells[0].set_ylabel(name, rotation=0, ha="right", va="center", parse_math=False)
+        write(left - 2 * _GAP, y + _TILE / 2, name, size=9, ha="right", va="center")
+    figure.figimage(mosaic)
     return rendered(figure)
 
 
 def draw_sheet(sheet: Sheet) -> Image.Image:
-    """One mosaic under one pair of axes, as an axes for each tile would take seconds."""
     pitch, rows, columns = _TILE + _GAP, len(sheet.rows), len(sheet.columns)
     mosaic = Image.new("RGB", (columns * pitch, rows * pitch), "white")
     for y, row in enumerate(sheet.rows):
@@ -100,9 +103,8 @@ class _Captioned(NamedTuple):
 def _contact_sheet(tiles: list[_Captioned], preprocessing: Preprocessing) -> bytes:
     columns, lines = min(len(tiles), _PREDICTIONS_IN_A_ROW), 2 + tiles[0].caption.count("\n")
     rows, across, down = math.ceil(len(tiles) / columns), _TILE + 4 * _GAP, _TILE + lines * _LINE
-    figure = Figure(figsize=(columns * across / _DPI, rows * down / _DPI))
     mosaic = Image.new("RGB", (columns * across, rows * down), "white")
-    axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
+    figure, write = _captioned(mosaic)
     for position, each in enumerate(tiles):
         x, y = position % columns * across + 2 * _GAP, position // columns * down + _GAP
         file = Path(each.image).expanduser()
@@ -111,9 +113,20 @@ def _contact_sheet(tiles: list[_Captioned], preprocessing: Preprocessing) -> byt
             f"{each.caption}\n{_end(file.name, 16)}",
             _WRONG if each.is_flagged else "k",
         )
-        axes.text(x, y + _TILE + 2, caption, va="top", size=7, color=colour, parse_math=False)
-    axes.imshow(mosaic)
+        write(x, y + _TILE + 2, caption, va="top", size=7, color=colour)
+    figure.figimage(mosaic)
     return _png(figure)
+
+
+def _captioned(mosaic: Image.Image) -> tuple[Figure, Callable[..., object]]:
+    """A figure of its size, and what writes at one of its pixels."""
+    figure = Figure(figsize=(mosaic.width / _DPI, mosaic.height / _DPI), dpi=_DPI)
+
+    def write(x: float, y: float, text: str, **style: Any) -> None:
+        # A name is text, even with dollar signs in it.
+        figure.text(x / mosaic.width, 1 - y / mosaic.height, text, parse_math=False, **style)
+
+    return figure, write
 
 
 def _end(name: str, length: int) -> str:
@@ -136,12 +149,12 @@ def _opened(png: str) -> Image.Image:
 
 
 def rendered(figure: Figure) -> Image.Image:
-    return Image.open(io.BytesIO(_png(figure)))
+    return Image.open(io.BytesIO(_png(figure, compress_level=0)))
 
 
-def _png(figure: Figure) -> bytes:
+def _png(figure: Figure, **pil_options: int) -> bytes:
     encoded = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(encoded, format="png", dpi=_DPI)
+        figure.savefig(encoded, format="png", dpi=_DPI, pil_kwargs=pil_options)
     return encoded.getvalue()
