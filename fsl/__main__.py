@@ -1,4 +1,4 @@
-from fsl.cli.main import main
+from fsl.cli.program import run
 
 if __name__ == "__main__":
-    main()
+    run()

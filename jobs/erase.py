@@ -2,7 +2,7 @@
 
 import sys
 
-from fsl.cli.main import main
+from fsl.cli.program import run
 
 if __name__ == "__main__":
-    main(["erase", *sys.argv[1:]])
+    run(["erase", *sys.argv[1:]])
