@@ -32,7 +32,7 @@ def measure(data, recipe, left_out):
     side = settings.last_stage.image_size or settings.image_size
     operations, _ = training_cost(settings.model, SIZE, side, is_frozen=False)
     result = {"images_per_second": rate, "peak_gb": peak_gigabytes()}
-    return result | {"share_of_the_limit": rate * operations / most_operations_per_second()}
+    return result | {"operations_per_second": rate * operations}
 
 
 @torch.no_grad()
@@ -61,4 +61,7 @@ if __name__ == "__main__":
             }
             for recipe, names in LEFT_OUT.items()
         }
-        record(RESULTS / "fast-paths.json", result)
+        limit = max(most_operations_per_second() for _ in range(3))
+        for each in (each for paths in result.values() for each in paths.values()):
+            each["share_of_the_limit"] = each["operations_per_second"] / limit
+        record(RESULTS / "fast-paths.json", result | {"most_operations_per_second": limit})

@@ -79,7 +79,7 @@ class Scatter:
         self._energies, self._axes = _principal_axes(torch.cat([residuals, weight**0.5 * means]))
         self._means = means @ self._axes.T
         self._variance = max(float(vectors.var(0, correction=0).sum()), 1e-6)
-        self._sample, self._noises = sample_of(spare_rows(labels)), dict[Ridges, Tensor]()
+        self._sample, self._noises = sample_of(spare_rows(labels)), dict[float, Tensor]()
 
     def cosines(self, ridge: float) -> WhitenedCosines:
         gains = self._gains((ridge,))[0]
@@ -116,9 +116,9 @@ class Scatter:
         return _LeftOut(examples, residuals, examples - residuals * sizes / (sizes - 1), boost)
 
     def _noise(self, ridges: Ridges) -> Tensor:
-        if ridges not in self._noises:
-            self._noises[ridges] = self._estimate_noise(ridges)
-        return self._noises[ridges]
+        if new := tuple(ridge for ridge in ridges if ridge not in self._noises):
+            self._noises.update(zip(new, self._estimate_noise(new), strict=True))
+        return torch.stack([self._noises[ridge] for ridge in ridges])
 
     def _estimate_noise(self, ridges: Ridges) -> Tensor:
         """v: a new example's squared distance from its true mean, over that mean's squared length.

@@ -16,7 +16,7 @@ from fsl.data.manifest import Split
 from fsl.data.pool import Pool, load_pool
 from fsl.data.shards import read_shard, write_shard
 from fsl.evaluation.baseline import CHOOSING_IMAGES, WHOLE_MAPS, CosinePrototypes
-from fsl.evaluation.scoring import answer, embed_for_both, embed_split
+from fsl.evaluation.scoring import answer, embed_for_both
 from fsl.models.saving import load_model
 from fsl.reports import DryRunReport, PlannedStage
 from fsl.stages.base import Stage
@@ -57,7 +57,7 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
                 rate = _images_per_second(stage, size, worker, inputs, output, small.run)
                 seconds = load.images / rate / size if rate else 0.0
             if stage.makes_model and not (found and stage is not spec.stages[-1]):
-                rates = _scoring_rates(output, worker, with_baseline=False)
+                rates = _scoring_rates(output, worker)
                 seconds += load.embedded * rates.seconds_per_image
                 seconds += load.episodes * rates.seconds_per_episode / size
                 features = max(features, rates.bytes_per_image * val.images)
@@ -65,12 +65,11 @@ def estimate(spec: RunSpec, threads: int | None) -> DryRunReport:
             own = {"steps": load.steps, "reused": bool(found), "seconds": 0 if found else seconds}
             stages.append(PlannedStage(name=stage.name, **own))
         if (test := splits.get("test")) and not is_finished:
-            rates = _scoring_rates(output, worker, with_baseline=True)
             # The baseline is chosen on validation images.
             images = test.images + min(val.images, CHOOSING_IMAGES)
             scoring = images * (rates.seconds_per_image + decoding)
             scoring += recipe.test.episodes * rates.seconds_per_episode / size
-            features = max(features, rates.bytes_per_image * test.images)
+            features = max(features, (rates.bytes_per_image + rates.baseline_bytes) * test.images)
     trains = not all(stage.reused for stage in stages)
     seconds = _timed(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True))
     seconds *= _OWN_START_UP + _RAY_START_UP * (spec.world_size > 0 and not is_finished)
@@ -137,24 +136,23 @@ class _Scoring(NamedTuple):
     seconds_per_image: float
     seconds_per_episode: float
     bytes_per_image: int
+    baseline_bytes: int
 
 
-def _scoring_rates(model_folder: Location, worker: Worker, with_baseline: bool) -> _Scoring:
+def _scoring_rates(model_folder: Location, worker: Worker) -> _Scoring:
     """The baseline is taken to read whole maps, which is the most that it can hold."""
     model, hardware, recipe = load_model(model_folder), worker.hardware, worker.recipe
 
     def embed() -> list[Pool]:
-        if with_baseline:
-            return embed_for_both(model, CosinePrototypes(model, WHOLE_MAPS), worker.val, hardware)
-        return [embed_split(model, worker.val, hardware)]
+        return embed_for_both(model, CosinePrototypes(model, WHOLE_MAPS), worker.val, hardware)
 
     pools = embed()
     decoding = _timed(lambda: load_pool(worker.val, recipe.image_size, hardware))
     embedding = max(0, _timed(embed) - decoding)
     protocol = recipe.protocol(_TIMED_EPISODES)
     answering = _timed(lambda: answer(model, pools[0], protocol, hardware, worker.group))
-    size = sum(pool.items[0].nbytes for pool in pools)
-    return _Scoring(embedding / worker.val.images, answering / _TIMED_EPISODES, size)
+    sizes = (pool.items[0].nbytes for pool in pools)
+    return _Scoring(embedding / worker.val.images, answering / _TIMED_EPISODES, *sizes)
 
 
 def _timed(act: Callable[[], object]) -> float:
