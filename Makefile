@@ -4,20 +4,23 @@ UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 SYNC := $(UV) sync --quiet --frozen --inexact $(SYNC_OPTIONS)
 
-.PHONY: demo test test-cluster test-engine import-engine cluster lint ui benchmark install
+.PHONY: demo test test-cluster test-thorough test-engine import-engine cluster lint ui benchmark install
 
 demo: install
 	$(BIN)/fsl train glyphs
 
-# `make test MARKS=` takes the slow ones too, whose waits the other tests then fill.
-MARKS ?= not slow
-SIDE_BY_SIDE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# With the slow ones in MARKS, the other tests fill their waits.
+MARKS ?= not slow and not thorough
+SIDE_BY_SIDE := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "$(MARKS)" $(SIDE_BY_SIDE)
 
 test-cluster: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m "slow and not thorough"
+
+test-thorough:
+	$(MAKE) test MARKS=thorough
 
 # The engine as a GPU image would run it: on an older Python and torch, without Ray, MLflow or boto3.
 ENGINE_PYTHON ?= 3.12

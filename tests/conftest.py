@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -28,6 +29,9 @@ os.environ.update(
     RAY_GRAFANA_HOST="DISABLED",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S="0",
+    # Ray's measurements of itself, which take a twentieth of a core for each node.
+    REPORTER_UPDATE_INTERVAL_MS="60000",
+    METRICS_RECORD_INTERVAL_S="60",
     GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
     MLFLOW_DISABLE_TELEMETRY="true",
     DO_NOT_TRACK="1",
@@ -45,15 +49,36 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The long files that start Ray go first, so that no process is left alone with one."""
-    items.sort(key=lambda item: item.path.parent.name not in ("launch", "tune"))
+    """One process takes all that start Ray, and first, as they are long and two would crowd."""
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))
+    for item in items:
+        group = "ray" if item.get_closest_marker("ray") else item.path.parent.name + item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Each full collection would walk all that torch and the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_unconfigure():
+    """triton would report what is still frozen at the exit as leaks."""
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FSL_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def shared_stages(tmp_path_factory):
+    """A storage in which tests reuse each other's stages."""
+    return tmp_path_factory.getbasetemp() / "shared-stages"
 
 
 @pytest.fixture

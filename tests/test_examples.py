@@ -8,8 +8,11 @@ import pytest
 pytestmark = pytest.mark.stack
 
 
-@pytest.mark.parametrize("name", ["own-backbone", "own-loop"])
-def test_it_runs_with_progress_tables_and_pictures(name, glyphs, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param("own-backbone", marks=[pytest.mark.ray, pytest.mark.thorough]), "own-loop"],
+)
+def test_it_runs_with_progress_tables_and_pictures(name, glyphs, tmp_path, client):
     import nbformat
     from nbclient import NotebookClient
 

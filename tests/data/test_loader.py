@@ -30,7 +30,7 @@ def loader(split, shape, episodes, capacity, group=ProcessGroup(), load=None):  
     return BatchLoader(split, plan, load, capacity, CPU.device, group)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.thorough), 2])
 @pytest.mark.parametrize(
     ("sizes", "capacity", "steps"),
     [([100] * 12, 700, 300), ([20] * 60, 500, 600), ([600] * 4 + [60] * 6 + [6] * 14, 1000, 2200)],

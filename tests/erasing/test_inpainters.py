@@ -81,6 +81,7 @@ def test_in_one_loss_each_side_of_the_contest_moves_only_itself():
         assert moved == [moves_fake] + [not moves_fake] * (len(inputs) - 1)
 
 
+@pytest.mark.thorough
 def test_edge_connect_learns_to_beat_the_mean_colour(glyphs):
     overrides = ERASING | EDGE_CONNECT | {"inpainter.width": 4, "inpainter.steps": 80}
     _, result = run_recipe(glyphs, overrides | {"erase.k": 1, "inpainter.lr": 0.01}, test=False)

@@ -15,9 +15,12 @@ def answers(seed, images, shot, episodes, dimensions=(8,)):
     features = MEANS[labels] + 1.2 * generator.normal(size=(len(labels), MEANS.shape[1]))
     drawn = Sampler(labels, EpisodeShape(5, shot, 15)).draw(generator, episodes).episodes(shot)
     means = features[drawn.support].reshape(episodes, 1, 5, shot, -1).mean(3)
-    squares = (features[drawn.queries][:, :, None] - means) ** 2
+    # Each mean's squared distance from a query, less what all means share.
+    queries, labels = features[drawn.queries], drawn.query_labels.numpy()
     return drawn, *(
-        squares[..., :n].sum(-1).argmin(-1) == drawn.query_labels.numpy() for n in dimensions
+        ((means[..., :n] ** 2).sum(-1) - 2 * queries[..., :n] @ means[:, 0, :, :n].mT).argmin(-1)
+        == labels
+        for n in dimensions
     )
 
 

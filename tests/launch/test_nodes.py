@@ -13,12 +13,15 @@ import pytest
 from infra.rehearsal import BUCKET, rehearsal
 from tests.helpers import TINY, TINY_SEARCH
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.ray]
 
 CHECKOUT = Path(__file__).parents[2]
 DATA = f"{BUCKET}/patterns"
-LONG = [TINY, "episodic.steps=900", "episodic.validations=15", "--fresh"]
-FEW_TRAININGS = ["trials=2", "rungs=1", "finalists=1"]
+# The pool holds less than a shard, so the workers stream three uneven shards between them.
+STREAMED = [TINY, "pool_gb=0.00012", "episodic.steps=50", "episodic.validations=25", "--fresh"]
+# Each validation waits this long for Ray Train, which leaves time for faults on any machine.
+PACED = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1.5"}
+ONE_TRAINING = ["trials=1", "rungs=1", "finalists=1"]
 
 
 class Stage:
@@ -31,7 +34,7 @@ class Stage:
         self.cluster, self.folder = cluster, folder
         cluster.start_s3()
         self.mlflow = cluster.start_mlflow()
-        cluster.start_head()
+        cluster.start_head("--include-log-monitor=false")
         self.nodes = [cluster.start_node(1) for _ in range(2)]
         self.client = MlflowClient(cluster.urls["mlflow"])
         self.s3 = boto3.client("s3", endpoint_url=cluster.urls["s3"])
@@ -53,9 +56,15 @@ class Stage:
         options = ["--data", DATA, "--workers", workers, "--name", name]
         return self.fsl("train", *arguments, *options, **changes)
 
-    def has(self, name, ending):
+    def checkpoint(self, name):
+        """What tells one of that run's checkpoints from the next."""
         found = self.s3.list_objects_v2(Bucket="fsl", Prefix=f"state/runs/{name}/")
-        return any(item["Key"].endswith(ending) for item in found.get("Contents", []))
+        items = found.get("Contents", [])
+        return [item["ETag"] for item in items if item["Key"].endswith("episodic.safetensors")]
+
+    def until_it_trains(self, command, name):
+        before = self.checkpoint(name)
+        return command.until(lambda: self.checkpoint(name) not in ([], before))
 
     def weights(self, report):
         key = report["model"].removeprefix(f"{BUCKET}/") + "/model.json"
@@ -82,7 +91,7 @@ class Stage:
             (run.data.tags["fsl.stage.episodic"], "loss"),
         ]:
             steps = sorted(point.step for point in self.client.get_metric_history(run_id, key))
-            assert steps == sorted({*range(18, 901, 18), *range(60, 901, 60)})
+            assert steps == [*range(1, 51)]
         assert not self.runs("attributes.status = 'RUNNING'")
 
 
@@ -102,7 +111,7 @@ class Command:
         deadline = time.monotonic() + seconds
         while not condition():
             assert self.process.poll() is None and time.monotonic() < deadline, self.output
-            time.sleep(0.2)
+            time.sleep(0.5)
         return self
 
     def status(self):
@@ -130,19 +139,12 @@ def stage(patterns_folder):
 
 @pytest.fixture(scope="module")
 def undisturbed(stage):
-    report = stage.train("undisturbed", *LONG).report()
-    stage.check_one_whole_run(report)
-    return stage.weights(report)
+    job = stage.submit("train", *STREAMED, "--data", DATA, "--workers", 2)
+    return job.until(lambda: all(stage.workers())).report()
 
 
-def under_way(stage, name):
-    return stage.train(name, *LONG).until(lambda: stage.has(name, "episodic.safetensors"))
-
-
-def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(stage):
-    # The pool holds less than a shard, so the workers stream three uneven shards between them.
-    arguments = [TINY, "--data", DATA, "--workers", 2, "pool_gb=0.00012"]
-    report = stage.submit("train", *arguments).until(lambda: all(stage.workers())).report()
+def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(stage, undisturbed):
+    stage.check_one_whole_run(report := undisturbed)
     assert report["test"]["accuracy"] > 0.6 and report["model"].startswith(BUCKET)
     options = ["--data", DATA, "--episodes", 50, "--storage", f"{BUCKET}/empty"]
     scored = stage.submit("evaluate", f"runs:/{report['run_id']}/model", *options).report()
@@ -151,7 +153,10 @@ def test_a_job_trains_on_two_nodes_and_its_model_is_scored_from_mlflow_alone(sta
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], pytest.param(["--workers", 2, *FEW_TRAININGS], marks=pytest.mark.slow)],
+    [
+        pytest.param(["trials=3", "finalists=1"], marks=pytest.mark.thorough),
+        pytest.param(["--workers", 2, *ONE_TRAINING], marks=pytest.mark.slow),
+    ],
     ids=["one-device-trials", "two-worker-trials"],
 )
 def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, arguments):
@@ -159,9 +164,9 @@ def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, argument
     children = stage.runs(f"tags.mlflow.parentRunId = '{report['run_id']}'")
     assert {run.info.run_id for run in children} == {t["run_id"] for t in report["trials"]}
     assert not stage.runs("attributes.status = 'RUNNING'")
-    options = ["--data", DATA, "--episodes", 50, "--storage", f"{BUCKET}/empty"]
-    scored = stage.fsl("evaluate", f"runs:/{report['run_id']}/model", *options).report()
-    assert scored["accuracy"] == pytest.approx(report["best"]["test"]["accuracy"], abs=0.002)
+    card = stage.client.download_artifacts(report["run_id"], "model/model.json", stage.folder)
+    assert json.loads(Path(card).read_text())["weights_sha256"] == stage.weights(report["best"])
+    assert report["best"]["test"]["accuracy"] > 0.6
     ask = "import ray; ray.init(); print('free', ray.available_resources()['CPU'])"
     free = stage.start(sys.executable, "-c", ask, RAY_ADDRESS=stage.cluster.ray_address)
     assert free.status() == 0 and "free 2.0" in free.output
@@ -190,63 +195,45 @@ def test_a_node_that_cannot_read_the_data_is_named(stage):
 
 
 @pytest.mark.slow
-def test_a_killed_worker(stage, undisturbed):
-    command = under_way(stage, "worker")
-    stage.workers()[0][0].kill()
-    report = command.report()
-    assert "A worker was lost" in command.output
-    stage.check_one_whole_run(report)
-    assert stage.weights(report) == undisturbed
-
-
-@pytest.mark.slow
-def test_a_node_that_is_removed_and_replaced(stage, undisturbed):
-    command = stage.train("replaced", *LONG, FSL_NODES="[{count: 2, cpus: 1}]")
-    command.until(lambda: stage.has("replaced", "episodic.safetensors"))
-    stage.nodes.pop().stop(at_once=True)
-    command.until(lambda: "Waiting for nodes to join" in command.output)
-    stage.nodes.append(stage.cluster.start_node(1))
-    report = command.report()
-    stage.check_one_whole_run(report)
-    assert stage.weights(report) == undisturbed
-
-
-@pytest.mark.slow
-def test_a_node_that_is_removed_for_good(stage):
-    command = under_way(stage, "shrunk")
-    stage.nodes.pop().stop(at_once=True)
-    report = command.report()
-    stage.nodes.append(stage.cluster.start_node(1))
-    assert "Going on with 1 worker" in command.output
-    stage.check_one_whole_run(report)
-
-
-@pytest.mark.slow
-def test_a_killed_driver(stage, undisturbed):
-    under_way(stage, "driver").process.kill()
-    command = stage.train("driver", *LONG[:-1])
-    # Ray keeps the first driver's reservation for 180 seconds, which must not hold up the second.
-    report = command.until(lambda: "loading images" in command.output, 150).report()
-    stage.check_one_whole_run(report)
-    assert stage.weights(report) == undisturbed
-
-
-@pytest.mark.slow
-def test_mlflow_is_away_for_a_minute(stage):
-    command = under_way(stage, "away")
-    stage.mlflow.stop(at_once=True)
-    back_at = time.monotonic() + 60
-    command.until(lambda: stage.has("away", "result.json") and time.monotonic() > back_at)
-    stage.mlflow = stage.cluster.start_mlflow()
-    stage.check_one_whole_run(command.report())
-    assert "Waiting for MLflow" in command.output
-
-
-@pytest.mark.slow
-def test_a_job_waits_for_the_first_nodes_and_says_so(stage):
+def test_a_run_waits_for_nodes_loses_its_driver_a_worker_and_a_node_and_ends_the_same(
+    stage, undisturbed
+):
+    """One run meets them all, as each start takes longer than its training."""
     while stage.nodes:
         stage.nodes.pop().stop()
-    command = stage.train("early", TINY, "--fresh")
+    command = stage.train("hurt", *STREAMED, **PACED)
     command.until(lambda: "Waiting for nodes to join" in command.output)
     stage.nodes += [stage.cluster.start_node(1) for _ in range(2)]
-    assert command.report()["stages"]["episodic"]["hardware"].startswith("2 ×")
+
+    stage.until_it_trains(command, "hurt").process.kill()
+    command = stage.train("hurt", *STREAMED[:-1], FSL_NODES="[{count: 2, cpus: 1}]", **PACED)
+    # Ray keeps the first driver's reservation for 180 seconds, which must not hold up the second.
+    command.until(lambda: "loading images" in command.output, 150)
+
+    stage.until_it_trains(command, "hurt")
+    stage.workers()[0][0].kill()
+    command.until(lambda: "A worker was lost" in command.output)
+
+    stage.until_it_trains(command, "hurt")
+    stage.nodes.pop().stop(at_once=True)
+    command.until(lambda: "Waiting for nodes to join" in command.output)
+    stage.nodes.append(stage.cluster.start_node(1))
+
+    stage.check_one_whole_run(report := command.report())
+    assert command.output.count("A worker was lost") == 2
+    assert stage.weights(report) == stage.weights(undisturbed)
+
+
+@pytest.mark.slow
+def test_a_run_outlasts_a_node_that_is_gone_for_good_and_mlflow_that_is_away_for_a_minute(stage):
+    command = stage.until_it_trains(stage.train("shrunk", *STREAMED, **PACED), "shrunk")
+    stage.mlflow.stop(at_once=True)
+    back_at = time.monotonic() + 60
+    stage.nodes.pop().stop(at_once=True)
+    command.until(
+        lambda: "Waiting for MLflow" in command.output and time.monotonic() > back_at, 400
+    )
+    stage.mlflow = stage.cluster.start_mlflow()
+
+    stage.check_one_whole_run(command.report())
+    assert "Going on with 1 worker" in command.output

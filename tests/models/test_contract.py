@@ -23,15 +23,28 @@ from tests.helpers import SMALL_MODELS, flip_a_bit, run_recipe
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
 LEARN_TO_COMPARE = ("forget-update", "update-only", "tcn", "gru", "lstm", "relationnet", "snail")
+# Each of these is the code of another that is tested, with one part exchanged.
+VARIANTS = ("update-only", "lstm", "dense-modulated", "emd-sampling-modulated")
+# An export takes ten seconds.
+ALWAYS_EXPORTED = ("forget-update", "protonet", "can-modulated", "emd-fcn")
 
 
-@pytest.fixture(scope="module", params=SMALL_MODELS)
+def pytest_generate_tests(metafunc):
+    is_export = "onnx" in metafunc.function.__name__
+    always = ALWAYS_EXPORTED if is_export else set(SMALL_MODELS) - set(VARIANTS)
+    names = [
+        n if n in always else pytest.param(n, marks=pytest.mark.thorough) for n in SMALL_MODELS
+    ]
+    metafunc.parametrize("trained", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def trained(request, glyphs, tmp_path_factory):
     name, still = request.param, {"flip": False, "shift": 0}
     stages = {"pretrain": {"kind": "classify", "steps": 120, "batch": 64, "lr": 0.1}}
     if name != "classifier":
         # Only a head that must learn to compare needs long.
-        steps = 200 if name in LEARN_TO_COMPARE else 25
+        steps = 200 if name in LEARN_TO_COMPARE else 6
         stages["episodic"] = {"kind": "episodic", "steps": steps, "batch": 8, "queries": 1}
         stages["episodic"] |= {"optimizer": "adam", "lr": 0.003}
         stages["episodic"]["freeze_backbone"] = name in LEARN_TO_COMPARE
@@ -149,7 +162,9 @@ def images_of(files):
     )
 
 
-def test_onnx_runtime_gives_the_same_scores(predictor, glyph_folder, tmp_path):
+def test_onnx_runtime_gives_the_same_scores(predictor, glyph_folder, tmp_path, monkeypatch):
+    # The export repeats a step's operations for each step, and takes as long.
+    monkeypatch.setattr("fsl.models.transport._STEPS", 3)
     # A head that has a shortlist is exported with it, unless it is tied to its classes.
     settings = predictor.model.settings
     classes = 40 if getattr(settings, "modulation", "none") != "none" else 3

@@ -159,6 +159,7 @@ def test_copies_count_towards_the_pools_budget(patterns):
         assert 0 < pool.items.nbytes + pool.holes.nbytes <= budget / 2
 
 
+@pytest.mark.thorough
 def test_every_ablation_trains_other_weights(patterns, tmp_path):
     (tmp_path / "mine.onnx").write_bytes(onnx_inpainter())
     variants = [
@@ -207,8 +208,10 @@ def test_augmented_copies_are_their_sources_under_other_draws(patterns, count):
 @pytest.mark.parametrize(
     "name", [n for n in SMALL_MODELS if n != "classifier" and "modul" not in n]
 )
-def test_every_method_takes_copies(patterns, name):
-    spec, result = run_recipe(patterns, ERASING | {"model": SMALL_MODELS[name]}, test=False)
+def test_every_method_takes_copies(patterns, shared_stages, name):
+    overrides = ERASING | {"model": SMALL_MODELS[name], "episodic.steps": 2}
+    overrides |= {"episodic.validations": 1}
+    spec, result = run_recipe(patterns, overrides, test=False, storage=shared_stages)
     assert plan_of(spec.recipe).copies.count == 3
     assert result.stages["episodic"].validation.accuracy > 0.1
 

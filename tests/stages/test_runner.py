@@ -18,6 +18,7 @@ from tests.helpers import (
     pack_folder,
     run_recipe,
     stepping_stages,
+    write_classes,
 )
 
 
@@ -130,8 +131,16 @@ def test_an_altered_shard_stops_training_by_name(patterns_folder, tmp_path):
         run_stages(make_spec(data))
 
 
+@pytest.fixture(scope="module")
+def few_patterns(tmp_path_factory):
+    root = tmp_path_factory.mktemp("few")
+    for seed, split in enumerate(("train", "val", "test")):
+        write_classes(root / "source" / split, [8] * 6, seed=seed, prefix=split)
+    return pack_folder(root / "source", root / "packed")
+
+
 @pytest.mark.parametrize("name", shipped())
-def test_every_shipped_recipe_takes_a_step(name, patterns, published):
+def test_every_shipped_recipe_takes_a_step(name, few_patterns, published):
     recipe = resolve(name, {}).recipe
     overrides = {"image_size": 32, "model.width": 8, "validation": {"episodes": 2, "images": 1}}
     overrides |= {f"model.{key}": 16 for key in ("patch_size",) if hasattr(recipe.model, key)}
@@ -140,7 +149,7 @@ def test_every_shipped_recipe_takes_a_step(name, patterns, published):
     smallest = {"steps": 1, "batch": 2, "image_size": None, "queries": 1, "width": 2, "k": 2}
     for stage, settings in recipe.stages.items():
         overrides |= {f"{stage}.{k}": v for k, v in smallest.items() if getattr(settings, k, None)}
-    spec, result = run_recipe(patterns, overrides, name, test=False)
+    spec, result = run_recipe(few_patterns, overrides, name, test=False)
     assert list(result.stages) == list(recipe.stages)
     assert [point.stage for point in metrics_of(spec)] == stepping_stages(recipe)
 

@@ -110,6 +110,7 @@ def test_trials_are_compared_only_after_their_schedules_have_decayed(client, pat
 
 
 @pytest.mark.parametrize("name", ["glyphs", "forget-update", "csei"])
+@pytest.mark.thorough
 def test_each_key_of_a_shipped_search_changes_the_weights(name, patterns):
     from fsl.config.overrides import resolve
     from fsl.tune.search import resolve_search
@@ -182,6 +183,7 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(client, patterns, monkeypat
     assert "ran out of memory" in report.trials[1].error
 
 
+@pytest.mark.thorough
 def test_a_search_recovers_a_rate_that_is_far_too_low(client, glyphs, tmp_path, fsl):
     stage = "{kind: episodic, steps: 90, batch: 2, queries: 3, optimizer: adam, lr: 0.0001}"
     (tmp_path / "slow.yaml").write_text(
