@@ -50,7 +50,7 @@ def draw_episode(classes: list[ExampleClass]) -> Image.Image:
             write(x + _TILE / 2, y - 2 * _GAP, title, color=colour, size=9, ha="center")
         name = textwrap.fill(f"{slot + 1}. {row.name}", 18, max_lines=4)
         write(left - 2 * _GAP, y + _TILE / 2, name, size=9, ha="right", va="center")
-    figure.figimage(mosaic)
+    figure.figimage(np.asarray(mosaic))
     return rendered(figure)
 
 
@@ -114,7 +114,7 @@ def _contact_sheet(tiles: list[_Captioned], preprocessing: Preprocessing) -> byt
             _WRONG if each.is_flagged else "k",
         )
         write(x, y + _TILE + 2, caption, va="top", size=7, color=colour)
-    figure.figimage(mosaic)
+    figure.figimage(np.asarray(mosaic))
     return _png(figure)
 
 
