@@ -6,5 +6,8 @@ model:
 stages:
   pretrain:
     steps: 4000
+    # At ten times this, the attention's logits grow into the hundreds, and it learns far less.
+    head_lr: 0.0002
   episodic:
     steps: 200
+    head_lr: 0.00003
