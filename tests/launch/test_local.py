@@ -124,7 +124,7 @@ def test_a_machine_without_memory_is_named(monkeypatch):
 
 
 def test_a_search_is_interrupted_and_resumes_without_repeating_a_trial(glyphs):
-    arguments = [TINY_SEARCH, "--data", glyphs.root, "--json", "episodic.steps=30"]
+    arguments = [TINY_SEARCH, "--data", glyphs.root, "--json", "episodic.steps=60"]
     process = start(*arguments, command="tune")
 
     def ended():

@@ -167,6 +167,9 @@ def test_a_job_searches_on_two_nodes_and_holds_no_cpu_afterwards(stage, argument
     card = stage.client.download_artifacts(report["run_id"], "model/model.json", stage.folder)
     assert json.loads(Path(card).read_text())["weights_sha256"] == stage.weights(report["best"])
     assert report["best"]["test"]["accuracy"] > 0.6
+    options = ["--data", DATA, "--episodes", 50, "--storage", f"{BUCKET}/empty"]
+    scored = stage.fsl("evaluate", f"runs:/{report['run_id']}/model", *options).report()
+    assert scored["accuracy"] == pytest.approx(report["best"]["test"]["accuracy"], abs=0.002)
     ask = "import ray; ray.init(); print('free', ray.available_resources()['CPU'])"
     free = stage.start(sys.executable, "-c", ask, RAY_ADDRESS=stage.cluster.ray_address)
     assert free.status() == 0 and "free 2.0" in free.output

@@ -61,7 +61,7 @@ ON_A_SMALL_DISK = """
 mount -t tmpfs -o size=60m tmpfs "$FSL_HOME" || exit 77
 cp "$STORE" "$FSL_HOME"
 "$@" >/dev/null 2>"$OUT/said" &
-until compgen -G "$FSL_HOME/$BEGUN" >/dev/null; do kill -0 $! || exit 1; sleep 0.05; done
+until compgen -G "$FSL_HOME/$BEGUN" >/dev/null; do kill -0 $! || exit 1; sleep 0.01; done
 cat /dev/zero >"$FSL_HOME/filler" 2>/dev/null
 wait $!
 echo $? >"$OUT/status"
@@ -86,12 +86,7 @@ def test_a_full_disk_stops_the_work_which_goes_on_once_there_is_room(
     data = ["--data", patterns.root, "--workers", int("Ray" in command)]
     arguments, begun = {
         "train": (
-            [
-                TINY,
-                f"episodic.steps={36 if 'Ray' in command else 240}",
-                "episodic.validations=12",
-                *data,
-            ],
+            [TINY, "episodic.steps=360", "episodic.validations=12", *data],
             "runs/*/*/checkpoints/epi*",
         ),
         "tune": ([TINY_SEARCH, "trials=4", *data], "runs/*/*/trials/*1.json"),
