@@ -4,17 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# torch gives convolutions to oneDNN and float32 matrix products to MKL. That is up to twice as
+# slow on AMD's processors, which alone have SSE4a, and the faster of the two on Intel's.
+_PREFERS_CONVOLUTION = torch.cpu.get_capabilities().get("sse4a", False)
+
 
 class Linear(nn.Linear):
-    """On a CPU, a 1×1 convolution, which is up to twice as fast on AMD's.
-
-    torch gives convolutions to oneDNN, and float32 matrix products to MKL.
-    """
+    """A 1×1 convolution, where that is faster."""
 
     def forward(self, values: Tensor) -> Tensor:
         is_plain = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (values.is_cpu and is_plain) or torch.compiler.is_compiling():
+        if (
+            not (_PREFERS_CONVOLUTION and values.is_cpu and is_plain)
+            or torch.compiler.is_compiling()
+        ):
             return super().forward(values)
         column = values.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        outputs = functional.conv2d(column, self.weight[..., None, None], self.bias)
+        # A dilation changes no 1×1 kernel. Without one, a single thread is sent back to MKL.
+        outputs = functional.conv2d(column, self.weight[..., None, None], self.bias, dilation=2)
         return outputs.permute(0, 2, 3, 1).reshape(*values.shape[:-1], self.out_features)
