@@ -12,6 +12,7 @@ from ray._private.parameter import RayParams
 
 if __name__ == "__main__":
     address, cpus, object_store_bytes, *ports = sys.argv[1:]
+    # Any of them serves for any agent.
     listen, grpc, export, runtime_env = map(int, ports)
     settings = RayParams(
         gcs_address=address,

@@ -75,7 +75,7 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def shared_stages(tmp_path_factory):
     """A storage in which tests reuse each other's stages."""
     return tmp_path_factory.getbasetemp() / "shared-stages"

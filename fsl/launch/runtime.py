@@ -61,7 +61,6 @@ class Cluster(ExitStack):
         if not self.is_local:
             (check := StorageCheck.of(probe_files, {})).check_nodes()
             return check
-        self._listener.activity("starting Ray")
         ray_home, user_home = self.enter_context(TemporaryDirectory()), str(Path.home())
         # Unless its HOME has this file, Ray's head asks cloud metadata addresses where it is.
         Path(ray_home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -97,7 +96,8 @@ class Cluster(ExitStack):
     def _start_locally(self) -> None:
         """Ray gives its agents 15 seconds to start, which a busy machine can miss."""
         machine, others = self.capacity.nodes[0], set(psutil.Process().children())
-        for _ in range(_STARTS):
+        for start in range(_STARTS):
+            self._listener.activity("starting Ray again" if start else "starting Ray")
             try:
                 return self._init(
                     address="local",
@@ -110,7 +110,6 @@ class Cluster(ExitStack):
                 # It has no type of its own.
                 if "timed out during startup" not in str(error):
                     raise
-            self._listener.activity("starting Ray again")
             # Ray keeps no hold on the processes of a start that failed.
             for process in set(psutil.Process().children()) - others:
                 with suppress(psutil.Error):

@@ -39,7 +39,7 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="module")
-def trained(request, glyphs, tmp_path_factory):
+def trained(request, glyphs, shared_stages):
     name, still = request.param, {"flip": False, "shift": 0}
     stages = {"pretrain": {"kind": "classify", "steps": 120, "batch": 64, "lr": 0.1}}
     if name != "classifier":
@@ -56,9 +56,7 @@ def trained(request, glyphs, tmp_path_factory):
             key: stage | {"augment": still, "validations": 1} for key, stage in stages.items()
         },
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FSL_HOME", str(tmp_path_factory.getbasetemp() / "contract"))
-        spec, result = run_recipe(glyphs, overrides)
+    spec, result = run_recipe(glyphs, overrides, storage=shared_stages)
     return load_model(spec.run.model), result
 
 
