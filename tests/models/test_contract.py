@@ -1,5 +1,6 @@
 """What every method promises. A method that is listed in METHODS is tested here."""
 
+import copy
 import json
 
 import numpy as np
@@ -95,6 +96,25 @@ def test_an_episode_scores_the_same_beside_others(trained, glyphs):
         features, episodes = model.embed(to_images(pool.items)), draw.episodes(1)
         alone = model.logits(features, episodes.rows(slice(2, 3)))
         torch.testing.assert_close(alone, model.logits(features, episodes)[2:3], rtol=0, atol=2e-4)
+
+
+def test_bfloat16_gives_nearly_the_logits_and_gradients_of_float32(trained, glyphs):
+    model, pool = trained[0].eval(), load_pool(glyphs.split("val"), 32, CPU)
+    draw = Sampler(pool.labels, EpisodeShape(5, 2, 2)).draw(np.random.default_rng(0), 2)
+    images, episodes = to_images(pool.items[draw.images.flatten()]), draw.renumbered().episodes(2)
+
+    def logits_and_gradients(dtype):
+        learner = copy.deepcopy(model).train()
+        with Hardware(CPU.device, dtype).autocast():
+            loss = learner.training_loss(learner.encode(images), episodes)
+            with torch.no_grad():
+                logits = model.logits(model.embed(images), episodes)
+        gradients = torch.autograd.grad(loss, [*learner.backbone.parameters()])
+        return logits - logits.mean(-1, keepdim=True), torch.cat([g.flatten() for g in gradients])
+
+    exact, rounded = map(logits_and_gradients, (torch.float32, torch.bfloat16))
+    errors = [(a - b).norm() / a.norm() for a, b in zip(exact, rounded, strict=True)]
+    assert 0 < errors[0] < 0.05 and errors[1] < 0.4
 
 
 def test_evaluation_leaves_it_unchanged(trained, glyphs):
