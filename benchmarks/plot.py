@@ -13,7 +13,7 @@ from benchmarks.common import RESULTS
 ROOT = RESULTS.parent.parent
 OURS, THEIRS = "#1668b3", "#c4571a"
 RECIPES = (
-    *("protonet", "forget-update"),
+    *("protonet", "forget-update", "matchingnet", "relationnet", "snail"),
     *(f"{name}-frozen" for name in ("forget-update", "update-only", "tcn", "gru", "lstm")),
     *("matchingnet-frozen", "relationnet-frozen", "snail-frozen", "maml"),
 )
@@ -39,7 +39,7 @@ def beside_published(axes):
 
 
 if __name__ == "__main__":
-    figure = Figure((6, 4.2), dpi=110, layout="constrained")
+    figure = Figure((6, 4.8), dpi=110, layout="constrained")
     beside_published(axes := figure.subplots())
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
