@@ -13,11 +13,9 @@ class Linear(nn.Linear):
     """A 1×1 convolution, where that is faster."""
 
     def forward(self, values: Tensor) -> Tensor:
-        is_plain = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if (
-            not (_PREFERS_CONVOLUTION and values.is_cpu and is_plain)
-            or torch.compiler.is_compiling()
-        ):
+        is_float32 = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        pays = _PREFERS_CONVOLUTION and values.is_cpu and is_float32
+        if not pays or torch.compiler.is_compiling():
             return super().forward(values)
         column = values.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         # A dilation changes no 1×1 kernel. Without one, a single thread is sent back to MKL.
