@@ -2,7 +2,7 @@ summary: The paper's five sequence models under our recipe, with equal steps, fo
 recipe: forget-update
 table: true
 seeds: [0, 1, 2]
-fixed: {pretrain.steps: 1200, episodic.steps: 60}
+fixed: {image_size: 48, pretrain.image_size: 48, pretrain.steps: 800, episodic.steps: 40}
 variants:
   forget-update: {}
   update-only: {recipe: update-only}
