@@ -94,9 +94,12 @@ class Score(Settings):
     def __str__(self) -> str:
         return f"{self.accuracy:.2%} ± {self.ci95:.2%}"
 
-    def as_gain(self) -> str:
+    def as_points(self) -> str:
         """Of a paired difference."""
-        text = f"{100 * self.accuracy:+.2f} ± {100 * self.ci95:.2f} points"
+        return f"{100 * self.accuracy:+.2f} ± {100 * self.ci95:.2f}"
+
+    def as_gain(self) -> str:
+        text = f"{self.as_points()} points"
         return text if abs(self.accuracy) > self.ci95 else f"{text}, which is within noise"
 
 
@@ -306,11 +309,34 @@ class TrialReport(Settings):
     """On fresh validation episodes. Only the leaders have it."""
     test: Score | None
     test_by_seed: list[float]
+    baseline: Score | None
+    """Cosine prototypes on its own backbone, on the test episodes."""
+    gain: Score | None
+    """The paired difference from that baseline."""
+    against: int | None
+    """In a table, the number of the first trial that met the same test episodes."""
+    difference: Score | None
+    """From that trial, paired by episode and by seed."""
     published: float | None
     """In per cent, if a table gives it."""
     error: str | None
     is_recipe: bool
     """Whether it is the recipe at its own values."""
+
+    def row(self) -> dict[str, str]:
+        """Its line in the terminal's tables and in the leaderboard."""
+        scores = {"validation": self.validation, "rescored": self.rescored, "test": self.test}
+        difference = self.difference and f"{self.difference.as_points()} from trial {self.against}"
+        return {
+            "trial": f"{self.number}{' (recipe)' * self.is_recipe}",
+            **{key: shown(value) for key, value in self.params.items()},
+            "length": f"{self.length:.0%}",
+            **{name: str(score or "") for name, score in scores.items()},
+            "over cosines": self.gain.as_points() if self.gain else "",
+            "difference": difference or "",
+            "published": f"{self.published}%" if self.published else "",
+            "state": self.state,
+        }
 
 
 class BestReport(TrialReport):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fsl.api.notebook import PROGRESS
 from fsl.api.training import cluster_for, run_options
 from fsl.listener import Listener
-from fsl.reports import BestReport, TrialReport, TuneReport
+from fsl.reports import BestReport, TuneReport
 
 if TYPE_CHECKING:
     from fsl.data.opening import Data
@@ -65,19 +65,7 @@ def tune(
                     if not is_done:
                         SearchRunner(spec, trials, cluster, listener).run(test)
 
-    reports = [
-        TrialReport(
-            **trial.model_dump(include={"number", "params", "state", "rescored", "error"}),
-            is_recipe=trial.is_recipe,
-            run_id=logger.trial_run(trial.number).id,
-            length=trial.length(spec.search),
-            validation=trial.validation,
-            test=trial.test if test else None,
-            published=spec.search.published_for(trial.params),
-            test_by_seed=[score.accuracy for score in trial.tests if test],
-        )
-        for trial in trials.ranked()
-    ]
+    reports = [t.report(spec.search, logger.trial_run(t.number).id, test) for t in trials.ranked()]
     files = {"model": str(run.model), "recipe": str(run.folder / BEST_RECIPE)}
     assert trials.outcome
     return TuneReport(

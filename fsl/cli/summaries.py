@@ -109,23 +109,8 @@ def _size(count: int) -> str:
 
 
 def of_tune(report: TuneReport) -> str:
-    best, trials = report.best, report.trials
-    rows = [
-        ["trial", *best.params, "length", "validation", "rescored", "test", "published", "state"]
-    ]
-    for trial in trials:
-        scores = (str(score or "") for score in (trial.validation, trial.rescored, trial.test))
-        values = map(shown, trial.params.values())
-        rest = f"{trial.published}%" if trial.published else "", trial.state
-        rows.append(
-            [
-                f"{trial.number}{' (recipe)' * trial.is_recipe}",
-                *values,
-                f"{trial.length:.0%}",
-                *scores,
-                *rest,
-            ]
-        )
+    best = report.best
+    rows = [list(best.row()), *(list(trial.row().values()) for trial in report.trials)]
     facts = {"Best": f"trial {best.number}, on data {report.fingerprint[:12]}"}
     if score := best.test or best.rescored or best.validation:
         split = "Test" if best.test else "Validation"

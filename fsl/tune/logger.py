@@ -117,7 +117,7 @@ class SearchLogger(LiveLogger):
 
     def _row(self, trial: Trial) -> dict[str, str]:
         state = self._child(trial.number).activity if trial.state == "running" else trial.state
-        return trial.row(self._search) | {"state": state}
+        return trial.report(self._search).row() | {"state": state}
 
     def _read(self, trial: Trial) -> None:
         child, rungs = self._child(trial.number), len(self._search.lengths)

@@ -90,6 +90,22 @@ class SearchSpec:
         spec = replace(full, recipe=fit_to_budget(full.recipe, lengths[rung], spared))
         return [self._part(spec, _label(trial.number, rung, s), s, test) for s in self.seeds]
 
+    def rivals(self, finished: list[Trial]) -> dict[int, Trial]:
+        """What each trial is compared with, by its number.
+
+        That is the recipe's own trial, or in a table the first that meets the same test episodes.
+        """
+        if not self.search.table:
+            return {t.number: own for own in finished if own.is_recipe for t in finished}
+        firsts, rivals = dict[str, Trial](), {}
+        for trial in sorted(finished, key=lambda trial: trial.number):
+            spec = self._plan(trial.params)
+            protocol = spec.recipe.protocol(spec.recipe.test.episodes)
+            first = firsts.setdefault(repr((protocol, spec.splits.get("test"))), trial)
+            if first is not trial:
+                rivals[trial.number] = first
+        return rivals
+
     @cached_property
     def _shared(self) -> tuple[RunSpec, int]:
         """The plan with the most stages and copies, and how many of those stages are shared."""

@@ -47,39 +47,47 @@ class SearchRunner:
                 run_in_this_process(spec, store, self._pools, self.listener)
         if not (finished := store.finished()):
             raise FslError(f"No trial finished. {min(t.error for t in store.trials if t.error)}")
-        recipe = next((trial for trial in finished if trial.is_recipe), None)
         if not search.table:
             # The best of many scores on the same episodes is partly luck with those episodes.
             self.listener.activity("scoring the leaders on fresh episodes")
-            leaders = [t for t in finished if t in finished[: search.finalists] or t is recipe]
-            for trial, specs in self._score([t for t in leaders if not t.rescored], False):
+            leaders = [t for t in finished if t in finished[: search.finalists] or t.is_recipe]
+            for trial, specs in self._score([t for t in leaders if not t.rescored], False, {}):
                 store.update(trial.number, rescored=_mean(specs, "rescored"))
-        winner, gain = store.finished()[0], None
+        winner, rivals, gain = store.finished()[0], spec.rivals(finished), None
         self.listener.activity("scoring on test" if test else "scoring the winner")
-        scored = store.finished() if search.table else [winner]
-        for trial, specs in self._score(scored if test or recipe else [], test, recipe):
+        scored = finished if search.table else [winner]
+        has_recipe = bool(rivals) and not search.table
+        for trial, specs in self._score(scored if test or has_recipe else [], test, rivals):
             if test:
-                store.update(trial.number, tests=tuple(s.result().test for s in specs))
-            gain = _mean(specs, "difference") if recipe else None
+                self._keep_test(trial, specs, rivals.get(trial.number) if search.table else None)
+            gain = _mean(specs, "difference") if has_recipe else None
         copy_model(spec.trial_specs(winner)[0].run.model, spec.run.model)
         best = yaml.safe_dump(winner.recipe, sort_keys=False)
         (spec.run.folder / BEST_RECIPE).write(best.encode())
         if not store.is_concluded(test):
             store.conclude(Outcome(winner=winner.number, is_tested=test, gain=gain))
 
+    def _keep_test(self, trial: Trial, specs: list[RunSpec], rival: Trial | None) -> None:
+        results = [spec.result() for spec in specs]
+        scores: dict[str, object] = {"tests": tuple(result.test for result in results)}
+        # Format 1 has no reading, and its baseline is another.
+        if all(result.baseline_reading for result in results):
+            scores |= {"baseline": _mean(specs, "baseline"), "gain": _mean(specs, "gain")}
+        if rival:
+            scores |= {"against": rival.number, "difference": _mean(specs, "difference")}
+        self.store.update(trial.number, **scores)
+
     def _score(
-        self, trials: list[Trial], test: bool, against: Trial | None = None
+        self, trials: list[Trial], test: bool, rivals: dict[int, Trial]
     ) -> list[tuple[Trial, list[RunSpec]]]:
         """On test, or else on fresh validation episodes. Each seed meets the rival of its own."""
-        seeds, scored = self.spec.seeds, []
-        rivals = (
-            [s.run.model for s in self.spec.trial_specs(against)]
-            if against
-            else [None] * len(seeds)
-        )
+        scored = []
         for trial in trials:
-            pairs = zip(self.spec.trial_specs(trial, test=test), rivals, strict=True)
-            scored.append((trial, [replace(s, rescore=not test, against=r) for s, r in pairs]))
+            specs = [replace(s, rescore=not test) for s in self.spec.trial_specs(trial, test=test)]
+            if rival := rivals.get(trial.number):
+                pairs = zip(specs, self.spec.trial_specs(rival), strict=True)
+                specs = [replace(own, against=other.run.model) for own, other in pairs]
+            scored.append((trial, specs))
         self._run_all([s for _, specs in scored for s in specs if not s.is_finished()], 1)
         return scored
 

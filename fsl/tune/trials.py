@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fsl.records import Record
-from fsl.reports import Score, shown
+from fsl.reports import Score, TrialReport, shown
 from fsl.storage import Location
 from fsl.tune.search import Params, Search
 
@@ -30,6 +30,10 @@ class Trial(Record):
     rescored: Score | None = None
     tests: tuple[Score, ...] = ()
     """One for each seed."""
+    baseline: Score | None = None
+    gain: Score | None = None
+    against: int | None = None
+    difference: Score | None = None
     error: str | None = None
     is_recipe: bool = False
     """Whether `params` only show the recipe's own values."""
@@ -50,16 +54,19 @@ class Trial(Record):
     def length(self, search: Search) -> float:
         return search.lengths[len(self.scores) - 1] if self.scores else 0.0
 
-    def row(self, search: Search) -> dict[str, str]:
-        scores = {"validation": self.validation, "rescored": self.rescored, "test": self.test}
-        figure = search.published_for(self.params)
-        return {
-            "trial": f"{self.number}{' (recipe)' * self.is_recipe}",
-            **{key: shown(value) for key, value in self.params.items()},
-            "length": f"{self.length(search):.0%}",
-            **{name: str(score or "") for name, score in scores.items()},
-            **({"published": f"{figure}%" if figure else ""} if search.published else {}),
-        }
+    def report(self, search: Search, run_id: str = "", test: bool = True) -> TrialReport:
+        """Without `test`, it leaves out what an earlier command may have scored there."""
+        on_test = {"test", "baseline", "gain", "against", "difference"}
+        return TrialReport(
+            **self.model_dump(include={"number", "params", "state", "rescored", "error"}),
+            **{name: getattr(self, name) if test else None for name in on_test},
+            is_recipe=self.is_recipe,
+            run_id=run_id,
+            length=self.length(search),
+            validation=self.validation,
+            published=search.published_for(self.params),
+            test_by_seed=[score.accuracy for score in self.tests if test],
+        )
 
 
 class Outcome(Record):

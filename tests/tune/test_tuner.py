@@ -139,25 +139,34 @@ def test_each_key_of_a_shipped_search_changes_the_weights(name, patterns):
     assert len(trained) == 1 + len(probes)
 
 
-def test_a_table_scores_every_cell_with_every_seed(client, glyphs, home):
+def test_a_table_scores_every_cell_with_every_seed_beside_the_first_of_its_task(client, glyphs):
     overrides = {"space": {"shot": [1, 2]}, "table": True, "seeds": [3, 4]}
-    overrides |= {"variants": {"narrow": {"model.width": 8}}, "published": {"narrow": [50, 60.5]}}
-    report = tune(glyphs, PLAIN | overrides)
+    overrides["variants"] = {"narrow": {"model.width": 8}, "narrower": {"model.width": 4}}
+    report = tune(glyphs, PLAIN | overrides | {"published": {"narrow": [50, 60.5]}})
+    cells = sorted(report.trials, key=lambda trial: trial.number)
+    assert [trial.against for trial in cells] == [None, None, 0, 1]
+    for trial in cells:
+        assert (trial.length, len(set(trial.test_by_seed))) == (1, 2)
+        assert trial.test.accuracy == pytest.approx(sum(trial.test_by_seed) / 2)
+        assert trial.gain.accuracy == pytest.approx(trial.test.accuracy - trial.baseline.accuracy)
+    for first, other in zip(cells[:2], cells[2:], strict=True):
+        assert first.difference is None
+        assert other.difference.accuracy == pytest.approx(other.test.accuracy - first.test.accuracy)
+        # Student's t for two seeds is 12.7, and their mean's standard error half their distance.
+        one, two = (a - b for a, b in zip(other.test_by_seed, first.test_by_seed, strict=True))
+        assert other.difference.ci95 > 12.7 * abs(one - two) / 2 > 0
+
     table = json.loads(
         Path(client.download_artifacts(report.run_id, "leaderboard.json")).read_text()
     )
-    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
-    assert {row["shot"]: row["published"] for row in rows} == {"1": "50.0%", "2": "60.5%"}
-    for trial in report.trials:
-        assert (trial.length, len(set(trial.test_by_seed))) == (1, 2)
-        assert trial.test.accuracy == pytest.approx(sum(trial.test_by_seed) / 2)
-    alone = api.train(
-        TINY,
-        data=str(glyphs.root),
-        workers=0,
-        overrides=PLAIN["fixed"] | {"shot": 2, "seed": 4, "model.width": 8},
-    )
-    assert alone.test.accuracy == next(t for t in report.trials if t.number == 1).test_by_seed[1]
+    rows = {row[0]: dict(zip(table["columns"], row, strict=True)) for row in table["data"]}
+    assert [rows[number]["published"] for number in "0123"] == ["50.0%", "60.5%", "", ""]
+    assert rows["3"]["difference"] == f"{cells[3].difference.as_points()} from trial 1"
+    assert rows["3"]["over cosines"] == cells[3].gain.as_points()
+
+    own = PLAIN["fixed"] | {"shot": 2, "seed": 4, "model.width": 8}
+    alone = api.train(TINY, data=str(glyphs.root), workers=0, overrides=own)
+    assert alone.test.accuracy == cells[1].test_by_seed[1]
 
 
 def test_a_trial_that_diverges_fails_alone(client, patterns):
