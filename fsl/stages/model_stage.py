@@ -33,6 +33,8 @@ from fsl.training.objective import MethodObjective
 _MOST_PASSES = 300
 # Of the recipe's side. A backbone that trains on smaller images meets objects at another scale.
 _SMALLEST_SIDE_SHARE = 0.75
+# A part that one stage fits and the next takes over must be of the same shape in both.
+_AS_MODEL = "as-model"
 
 
 class ModelStage(TrainingStage):
@@ -53,8 +55,9 @@ class ModelStage(TrainingStage):
     def method(self, recipe: Recipe) -> MethodSettings:
         if (head := self.own_head()) is None:
             return recipe.model
-        backbone = recipe.model.model_dump(include=set(BackboneSettings.model_fields))
-        settings: MethodSettings = parse_settings(head | backbone)
+        shared = {key for key, value in head.items() if value == _AS_MODEL}
+        of_model = recipe.model.model_dump(include={*BackboneSettings.model_fields, *shared})
+        settings: MethodSettings = parse_settings(head | of_model)
         return settings
 
     def validation(self, recipe: Recipe) -> Protocol:

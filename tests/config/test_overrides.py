@@ -20,6 +20,16 @@ def test_the_keys_that_users_type():
     assert (last.lr, last.schedule) == (3e-4, "step")
 
 
+@pytest.mark.parametrize(
+    "change", ["seed=0", "model.modulation=spatial", "model.modulation_form=concatenated"]
+)
+def test_the_modulation_that_csei_dense_fits_is_the_one_that_its_last_stage_holds(change):
+    resolved = recipe("csei-dense", change)
+    fitted, held = resolved.stages["frozen"].method(resolved), resolved.model
+    assert (fitted.method, held.method) == ("protonet", "dense")
+    assert (fitted.modulation, fitted.modulation_form) == (held.modulation, held.modulation_form)
+
+
 def test_a_kind_addresses_its_last_stage_even_if_yaml_shares_it(tmp_path):
     (tmp_path / "mine.yaml").write_text(
         "model: {method: protonet}\n"
@@ -106,6 +116,7 @@ def test_erase_keys_add_the_stages_that_they_need():
         (["protonet", "pretrain.start=episodic"], "does not precede"),
         (["glyphs", "episodic.way=20"], "tied to its number of classes"),
         (["glyphs", "episodic.head={method: protonet}"], "untrained"),
+        (["csei-dense", "frozen.head.distance=as-model"], "distance"),
     ],
 )
 def test_mistakes_name_their_cause(arguments, message):
