@@ -14,6 +14,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,6 +25,8 @@ BUCKET = "s3://fsl"
 
 _SCRIPTS = Path(sys.executable).parent
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 30
+# Ray gives a node 30 seconds, with no setting for more, and a cold disk can take longer.
+_STARTS_OF_RAY = 3
 _OBJECT_STORE_BYTES = 100_000_000
 _AGENTS_PORTS = (
     "dashboard-agent-listen",
@@ -82,6 +85,9 @@ class Server:
                 # Ctrl-C then reaches only this script, which stops them in order.
                 process_group=0,
             )
+
+    def has_logged(self, text: str) -> bool:
+        return text in self.log.read_text()
 
     def wait_until(self, is_ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + _SECONDS_TO_START
@@ -187,9 +193,18 @@ class Rehearsal:
         return self._start_ray(sys.executable, script, *arguments, **changes)
 
     def _start_ray(self, *command: object, **changes: str) -> Server:
-        server = self._start("ray", *command, **changes)
-        server.wait_until(lambda: "Ray runtime started" in server.log.read_text())
-        return server
+        for _ in range(_STARTS_OF_RAY):
+            server = self._start("ray", *command, **changes)
+            try:
+                server.wait_until(partial(server.has_logged, "Ray runtime started"))
+                return server
+            except RuntimeError:
+                if not server.has_logged("timed out during startup"):
+                    raise
+            # Its raylet and agents would keep their ports.
+            with suppress(ProcessLookupError):
+                os.killpg(server.process.pid, signal.SIGKILL)
+        raise RuntimeError(f"Ray timed out in {_STARTS_OF_RAY} starts. Close other programs.")
 
     def stop(self) -> None:
         while self._servers:
