@@ -62,8 +62,12 @@ def trained(request, glyphs, shared_stages):
 
 
 @pytest.fixture(scope="module")
-def episode(glyphs):
-    pool = load_pool(glyphs.split("val"), 32, CPU)
+def pool(glyphs):
+    return load_pool(glyphs.split("val"), 32, CPU)
+
+
+@pytest.fixture(scope="module")
+def episode(pool):
     draw = Sampler(pool.labels, EpisodeShape(5, 2, 4)).draw(np.random.default_rng(0), 1).episodes(2)
     images = to_images(pool.items)
     return images[draw.support[0]], draw.support_labels, images[draw.queries[0]]
@@ -89,8 +93,8 @@ def test_a_query_scores_the_same_alone_and_in_any_batch(trained, episode):
         torch.testing.assert_close(apart, together[chosen], rtol=0, atol=2e-4)
 
 
-def test_an_episode_scores_the_same_beside_others(trained, glyphs):
-    model, pool = trained[0], load_pool(glyphs.split("val"), 32, CPU)
+def test_an_episode_scores_the_same_beside_others(trained, pool):
+    model = trained[0]
     draw = Sampler(pool.labels, EpisodeShape(5, 1, 3)).draw(np.random.default_rng(0), 4)
     with torch.no_grad():
         features, episodes = model.embed(to_images(pool.items)), draw.episodes(1)
@@ -98,8 +102,8 @@ def test_an_episode_scores_the_same_beside_others(trained, glyphs):
         torch.testing.assert_close(alone, model.logits(features, episodes)[2:3], rtol=0, atol=2e-4)
 
 
-def test_bfloat16_gives_nearly_the_logits_and_gradients_of_float32(trained, glyphs):
-    model, pool = trained[0].eval(), load_pool(glyphs.split("val"), 32, CPU)
+def test_bfloat16_gives_nearly_the_logits_and_gradients_of_float32(trained, pool):
+    model = trained[0].eval()
     draw = Sampler(pool.labels, EpisodeShape(5, 2, 2)).draw(np.random.default_rng(0), 2)
     images, episodes = to_images(pool.items[draw.images.flatten()]), draw.renumbered().episodes(2)
 
