@@ -270,7 +270,7 @@ Resources:
           dnf install -y aws-cfn-bootstrap python3.14
           python3.14 -m venv /opt/mlflow
           /opt/mlflow/bin/pip install --no-cache-dir \
-            mlflow==3.19.0 boto3==1.45.12 sqlalchemy==2.1.11 psycopg2-binary==2.9.13
+            mlflow==3.19.0 boto3==1.45.16 sqlalchemy==2.1.11 psycopg2-binary==2.9.13
 
           password=$(aws secretsmanager get-secret-value --region ${AWS::Region} \
             --secret-id ${DatabasePassword} --query SecretString --output text)
