@@ -11,6 +11,7 @@ from fsl.launch.trainer import Trainer, collect, run_here
 from fsl.listener import Listener
 from fsl.models.saving import copy_model
 from fsl.reports import Score
+from fsl.stages.runs import Result
 from fsl.stages.spec import RunSpec
 from fsl.stages.worker import Pools
 from fsl.tune.planning import SearchSpec
@@ -51,35 +52,34 @@ class SearchRunner:
             # The best of many scores on the same episodes is partly luck with those episodes.
             self.listener.activity("scoring the leaders on fresh episodes")
             leaders = [t for t in finished if t in finished[: search.finalists] or t.is_recipe]
-            for trial, specs in self._score([t for t in leaders if not t.rescored], False, {}):
-                store.update(trial.number, rescored=_mean(specs, "rescored"))
+            for trial, results in self._score([t for t in leaders if not t.rescored], False, {}):
+                store.update(trial.number, rescored=_mean(results, "rescored"))
         winner, rivals, gain = store.finished()[0], spec.rivals(finished), None
         self.listener.activity("scoring on test" if test else "scoring the winner")
         scored = finished if search.table else [winner]
         has_recipe = bool(rivals) and not search.table
-        for trial, specs in self._score(scored if test or has_recipe else [], test, rivals):
+        for trial, results in self._score(scored if test or has_recipe else [], test, rivals):
             if test:
-                self._keep_test(trial, specs, rivals.get(trial.number) if search.table else None)
-            gain = _mean(specs, "difference") if has_recipe else None
+                self._keep_test(trial, results, rivals.get(trial.number) if search.table else None)
+            gain = _mean(results, "difference") if has_recipe else None
         copy_model(spec.trial_specs(winner)[0].run.model, spec.run.model)
         best = yaml.safe_dump(winner.recipe, sort_keys=False)
         (spec.run.folder / BEST_RECIPE).write(best.encode())
         if not store.is_concluded(test):
             store.conclude(Outcome(winner=winner.number, is_tested=test, gain=gain))
 
-    def _keep_test(self, trial: Trial, specs: list[RunSpec], rival: Trial | None) -> None:
-        results = [spec.result() for spec in specs]
+    def _keep_test(self, trial: Trial, results: list[Result], rival: Trial | None) -> None:
         scores: dict[str, object] = {"tests": tuple(result.test for result in results)}
         # Format 1 has no reading, and its baseline is another.
         if all(result.baseline_reading for result in results):
-            scores |= {"baseline": _mean(specs, "baseline"), "gain": _mean(specs, "gain")}
+            scores |= {"baseline": _mean(results, "baseline"), "gain": _mean(results, "gain")}
         if rival:
-            scores |= {"against": rival.number, "difference": _mean(specs, "difference")}
+            scores |= {"against": rival.number, "difference": _mean(results, "difference")}
         self.store.update(trial.number, **scores)
 
     def _score(
         self, trials: list[Trial], test: bool, rivals: dict[int, Trial]
-    ) -> list[tuple[Trial, list[RunSpec]]]:
+    ) -> list[tuple[Trial, list[Result]]]:
         """On test, or else on fresh validation episodes. Each seed meets the rival of its own."""
         scored = []
         for trial in trials:
@@ -89,7 +89,7 @@ class SearchRunner:
                 specs = [replace(own, against=other.run.model) for own, other in pairs]
             scored.append((trial, specs))
         self._run_all([s for _, specs in scored for s in specs if not s.is_finished()], 1)
-        return scored
+        return [(trial, [spec.result() for spec in specs]) for trial, specs in scored]
 
     def _run_all(self, specs: list[RunSpec], workers: int) -> None:
         at_once = min(len(specs), self._at_once()) or 1
@@ -131,5 +131,5 @@ class SearchRunner:
         return min(search.concurrent or min(fitting, useful), capacity.room(share) // self._workers)
 
 
-def _mean(specs: list[RunSpec], score: str) -> Score:
-    return Score.mean([getattr(spec.result(), score) for spec in specs])
+def _mean(results: list[Result], score: str) -> Score:
+    return Score.mean([getattr(result, score) for result in results])
