@@ -96,8 +96,12 @@ def _resolve(
     if not had_erasing and overrides.get("erase.k") == 0:
         overrides = {key: value for key, value in overrides.items() if not key.startswith(_ERASING)}
     for key, value in overrides.items():
-        add_implied_stage(fields, key.partition(".")[0])
+        if value is not None or "." in key:
+            add_implied_stage(fields, key.partition(".")[0])
         path = _path_of(key, fields)
+        if value is None and path[:-1] == ["stages"] and path[-1] in stages_of(fields):
+            del fields["stages"][path[-1]]
+            continue
         parent = fields
         for part in path[:-1]:
             if parent.get(part) is None:

@@ -50,6 +50,12 @@ def test_a_file_extends_a_shipped_recipe_and_null_removes(tmp_path):
     assert mine.stages["episodic"] == parent.stages["episodic"].model_copy(update=changes)
 
 
+@pytest.mark.parametrize("key", ["erase", "stages.erase"])
+def test_an_override_of_null_removes_a_stage_as_a_file_does(key):
+    plain = recipe("csei-can", f"{key}=null", "episodic.copies=null", "model.modulation=none")
+    assert plain.stages == recipe("can").stages
+
+
 def test_another_method_drops_the_shipped_keys_of_the_first_and_none_of_the_users():
     model = recipe("protonet", "model.method=can").model
     assert (model.mirror, model.global_weight, model.scale) == (True, 0, 7)
@@ -112,6 +118,8 @@ def test_erase_keys_add_the_stages_that_they_need():
         (["protonet", "episodic.way=1"], "episodic.way: .* 2"),
         (["protonet", "model.width=1"], "width: .* 2"),
         (["protonet", "way"], "KEY=VALUE"),
+        (["protonet", "inpainter=null"], "inpainter: no such key"),
+        (["backbone", "pretrain=null"], "stages"),
         (["protonet", "model.method.x=1"], "no keys of its own"),
         (["protonet", "pretrain.start=episodic"], "does not precede"),
         (["glyphs", "episodic.way=20"], "tied to its number of classes"),
