@@ -10,18 +10,27 @@ emd-fcn-resnet12: {recipe: emd-fcn-resnet12, after: protonet-resnet12}
 emd-sampling-resnet12: {recipe: emd-sampling-resnet12, after: protonet-resnet12}
 
 # The published protocol of CAN, in full.
-paper-can: {recipe: paper/can, gpu.compile: true}
+paper-can: {recipe: paper/can, gpu.compile: true, episodic.validations: 10}
 
 # The activation maps, and four copies of each image.
 classifier:
   recipe: paper/can
   model: {method: classifier, backbone: resnet12}
   stages:
-    classifier: {kind: classify, steps: 6000, batch: 128, lr: 0.1, validations: 1, augment: {shift: 0.095, box: 0.5}}
+    classifier: {kind: classify, steps: 3000, batch: 128, optimizer: muon, lr: 0.1, validations: 1, augment: {shift: 0.095, box: 0.5}}
 telea: {recipe: paper/can, after: classifier, stages: {erase: {kind: erase, k: 4, start: classifier}}}
 zero: {recipe: paper/can, after: classifier, stages: {erase: {kind: erase, k: 4, start: classifier, inpainter: zero}}}
 
-none-0: &none {recipe: paper/can, gpu.compile: true, episodic.steps: 9000, episodic.validations: 4}
+# Shorter than the paper's training, for which Muon makes up in part.
+none-0: &none
+  recipe: paper/can
+  gpu.compile: true
+  episodic.steps: 6000
+  episodic.optimizer: muon
+  episodic.muon_decay: 0.05
+  episodic.schedule: cosine
+  episodic.warmup: 0.02
+  episodic.validations: 1
 inpainted-0: &inpainted {<<: *none, after: telea, erase.k: 4, erase.start: classifier}
 augmented-0: &augmented {<<: *none, episodic.erased: augmented, episodic.k: 4}
 more-queries-0: &more-queries {<<: *none, episodic.queries: 10}

@@ -16,7 +16,7 @@ from benchmarks.timing import steps_per_second
 from fsl.hardware import Hardware
 from fsl.models.backbones import BACKBONES
 
-SECONDS = 2
+SECONDS = 1
 PATHS = {
     "eager": {"graph": False, "compile": False},
     "default": {},

@@ -29,7 +29,9 @@ def spec_of(patterns, name, **stage):
 
 @pytest.mark.parametrize("name", [name for name in SMALL_MODELS if name != "classifier"])
 def test_a_replayed_step_has_the_loss_of_an_eager_one_and_of_the_cpu(name, patterns):
-    spec, gpu = spec_of(patterns, name), Hardware.detect("float32")
+    # Its rounded pixels choose an image's patches, and each device resamples them in its own way.
+    stage = {"augment": {}} if name.startswith("emd-sampling") else {}
+    spec, gpu = spec_of(patterns, name, **stage), Hardware.detect("float32")
     # The weights move only in replayed steps, so a rate that was frozen into the graph shows.
     rates = [0] * 6 + [0.003] * 3
     replayed, notes = losses(spec, gpu, rates)
