@@ -38,7 +38,7 @@ class SearchRunner:
             return self._run(test)
 
     def _run(self, test: bool) -> None:
-        spec, store, search = self.spec, self.store, self.spec.search
+        spec, store = self.spec, self.store
         if store.outcome is None:
             self._run_all(spec.shared_specs(), self._workers)
             self.listener.activity("searching")
@@ -48,27 +48,43 @@ class SearchRunner:
                 run_in_this_process(spec, store, self._pools, self.listener)
         if not (finished := store.finished()):
             raise FslError(f"No trial finished. {min(t.error for t in store.trials if t.error)}")
-        if not search.table:
-            # The best of many scores on the same episodes is partly luck with those episodes.
-            self.listener.activity("scoring the leaders on fresh episodes")
-            leaders = [t for t in finished if t in finished[: search.finalists] or t.is_recipe]
-            for trial, results in self._score([t for t in leaders if not t.rescored], False, {}):
-                store.update(trial.number, rescored=_mean(results, "rescored"))
-        winner, rivals, gain = store.finished()[0], spec.rivals(finished), None
-        self.listener.activity("scoring on test" if test else "scoring the winner")
-        scored = finished if search.table else [winner]
-        has_recipe = bool(rivals) and not search.table
-        for trial, results in self._score(scored if test or has_recipe else [], test, rivals):
-            if test:
-                self._keep_test(trial, results, rivals.get(trial.number) if search.table else None)
-            gain = _mean(results, "difference") if has_recipe else None
+        rivals, gain = spec.rivals(finished), None
+        if spec.search.table:
+            self._score_cells(finished if test else [], rivals)
+        else:
+            self._rescore_leaders(finished)
+            gain = self._score_winner(store.finished()[0], test, rivals)
+        winner = store.finished()[0]
         copy_model(spec.trial_specs(winner)[0].run.model, spec.run.model)
         best = yaml.safe_dump(winner.recipe, sort_keys=False)
         (spec.run.folder / BEST_RECIPE).write(best.encode())
         if not store.is_concluded(test):
             store.conclude(Outcome(winner=winner.number, is_tested=test, gain=gain))
 
-    def _keep_test(self, trial: Trial, results: list[Result], rival: Trial | None) -> None:
+    def _score_cells(self, cells: list[Trial], rivals: dict[int, Trial]) -> None:
+        self.listener.activity("scoring on test")
+        for cell, results in self._score(cells, True, rivals):
+            self._keep_test(cell, results, rivals.get(cell.number))
+
+    def _rescore_leaders(self, finished: list[Trial]) -> None:
+        """The best of many scores on the same episodes is partly luck with those episodes."""
+        self.listener.activity("scoring the leaders on fresh episodes")
+        best = finished[: self.spec.search.finalists]
+        leaders = [t for t in finished if (t in best or t.is_recipe) and not t.rescored]
+        for trial, results in self._score(leaders, False, {}):
+            self.store.update(trial.number, rescored=_mean(results, "rescored"))
+
+    def _score_winner(self, winner: Trial, test: bool, rivals: dict[int, Trial]) -> Score | None:
+        """Its paired gain over the recipe's own trial, if there is one."""
+        if not (test or rivals):
+            return None
+        self.listener.activity("scoring on test" if test else "scoring the winner")
+        ((_, results),) = self._score([winner], test, rivals)
+        if test:
+            self._keep_test(winner, results)
+        return _mean(results, "difference") if rivals else None
+
+    def _keep_test(self, trial: Trial, results: list[Result], rival: Trial | None = None) -> None:
         scores: dict[str, object] = {"tests": tuple(result.test for result in results)}
         # Format 1 has no reading, and its baseline is another.
         if all(result.baseline_reading for result in results):
