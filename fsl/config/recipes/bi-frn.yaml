@@ -4,6 +4,7 @@ model:
   method: bi-frn
 stages:
   pretrain:
+    image_size: 64
     head_lr: 0.002
   episodic:
     head_lr: 0.0003
