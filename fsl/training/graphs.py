@@ -34,7 +34,7 @@ class Trace(TorchDispatchMode):
             values = pytree.tree_leaves((args, kwargs, result))
             tensors = [value for value in values if isinstance(value, Tensor)]
             self.needs_host |= _waits(func, tensors)
-            # Outside a capture, attention keeps its dropout's seed on the host, even if it has none.
+            # Outside a capture, attention keeps a seed on the host, even without dropout.
             if "scaled_dot_product" not in func.name():
                 self.needs_host |= any(t.numel() and t.device != self._device for t in tensors)
             self.calls.append(f"{func} {[v.shape if isinstance(v, Tensor) else v for v in values]}")
