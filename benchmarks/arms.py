@@ -5,6 +5,7 @@ python -m benchmarks.arms SHARDS STORAGE RESULT.json SEEDS CONTROL ARM ...
 
 import math
 import sys
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -12,11 +13,9 @@ from scipy.special import stdtrit
 
 from benchmarks.common import record
 from benchmarks.engine import SHOTS
-from fsl.data.augment import to_images
 from fsl.data.manifest import Dataset
-from fsl.data.pool import load_pool
 from fsl.distributed import ProcessGroup
-from fsl.evaluation.scoring import Protocol, answer
+from fsl.evaluation.scoring import Protocol, answer, embed_split
 from fsl.hardware import Hardware
 from fsl.models.saving import load_model
 from fsl.stages.runs import Run
@@ -50,12 +49,10 @@ def compared(answers):
 
 def compare(data, storage, file, seeds, *arms):
     hardware, dataset = Hardware.detect(), Dataset.open(locate(data))
-    pixels, answers = None, {shot: {arm: [] for arm in arms} for shot in SHOTS}
-    for arm, seed in ((arm, seed) for arm in arms for seed in range(int(seeds))):
+    answers = {shot: {arm: [] for arm in arms} for shot in SHOTS}
+    for arm, seed in product(arms, range(int(seeds))):
         model = load_model(Run.find(locate(storage), f"{arm}-{seed}").model)
-        model.to(hardware.device).eval()
-        pixels = pixels or load_pool(dataset.split("test"), model.dimensions.image_size, hardware)
-        features = pixels.transformed(lambda batch, m=model: m.embed(to_images(batch)), hardware)
+        features = embed_split(model, dataset.split("test"), hardware)
         for shot in SHOTS:
             protocol = Protocol(way=5, shot=shot, queries=15, episodes=2000)
             answers[shot][arm].append(answer(model, features, protocol, hardware, ProcessGroup()))

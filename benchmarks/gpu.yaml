@@ -21,7 +21,7 @@ classifier:
 telea: {recipe: paper/can, after: classifier, stages: {erase: {kind: erase, k: 4, start: classifier}}}
 zero: {recipe: paper/can, after: classifier, stages: {erase: {kind: erase, k: 4, start: classifier, inpainter: zero}}}
 
-# Shorter than the paper's training, for which Muon makes up in part. benchmarks.arms compares them.
+# Shorter than the paper's training, and with Muon. benchmarks.arms compares them.
 none-0: &none
   recipe: paper/can
   gpu.compile: true
