@@ -29,17 +29,19 @@ def spec_of(patterns, name, **stage):
 
 @pytest.mark.parametrize("name", [name for name in SMALL_MODELS if name != "classifier"])
 def test_a_replayed_step_has_the_loss_of_an_eager_one_and_of_the_cpu(name, patterns):
-    # Its rounded pixels choose an image's patches, and each device resamples them in its own way.
-    stage = {"augment": {}} if name.startswith("emd-sampling") else {}
-    spec, gpu = spec_of(patterns, name, **stage), Hardware.detect("float32")
+    spec, gpu = spec_of(patterns, name), Hardware.detect("float32")
     # The weights move only in replayed steps, so a rate that was frozen into the graph shows.
     rates = [0] * 6 + [0.003] * 3
     replayed, notes = losses(spec, gpu, rates)
     assert not notes
     assert replayed == pytest.approx(losses(spec, gpu, rates, graph=False)[0], rel=2e-3)
+    assert replayed[-1] != pytest.approx(losses(spec, gpu, [0] * 9)[0][-1], rel=1e-5)
+    if name.startswith("emd-sampling"):
+        # An image's rounded pixels choose its patches, and each device resamples in its own way.
+        spec = spec_of(patterns, name, augment={})
+        replayed, _ = losses(spec, gpu, rates)
     cpu = Hardware(torch.device("cpu"), torch.float32)
     assert replayed == pytest.approx(losses(spec, cpu, rates)[0], rel=1e-2)
-    assert replayed[-1] != pytest.approx(losses(spec, gpu, [0] * 9)[0][-1], rel=1e-5)
 
 
 def test_a_compiled_step_has_the_loss_of_an_eager_one(patterns):
